@@ -1,4 +1,4 @@
-"""What torch expects around a step: the user's hooks, and notice of the writes for autograd."""
+"""Runs the user's hooks around a step, as torch does."""
 
 from __future__ import annotations
 
@@ -7,9 +7,6 @@ import importlib
 from typing import Any, Callable
 
 import torch
-from torch import Tensor
-
-from .. import _native
 
 
 def hooked_on_demand(step: Callable[..., Any]) -> Callable[..., Any]:
@@ -31,16 +28,3 @@ def hooked_on_demand(step: Callable[..., Any]) -> Callable[..., Any]:
         return (hooked if own or before or after or profiling() else step)(self, *args, **kwargs)
 
     return wrapper
-
-
-def mark_changed(params: list[Tensor]) -> None:
-    """Tell autograd of the writes, so that a backward pass over the old values fails loudly."""
-    if _native.TORCH_VERSION >= (2, 5):
-        torch.autograd.graph.increment_version(params)
-    elif _native.TORCH_VERSION >= (2, 1):
-        for param in params:
-            torch.autograd.graph.increment_version(param)
-    else:
-        for param in params:
-            # An empty view shares the version counter, and writing to it launches nothing.
-            param.detach().as_strided((0,), (1,)).zero_()

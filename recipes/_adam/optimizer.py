@@ -8,14 +8,20 @@ import torch
 from torch import Tensor
 
 from .. import _native, _survey
+from .._survey import Groups
 from . import checkpoint, hooks
 from .abi import Kernel, StepInputs
-from .plan import Gradients, Plan
+from .plan import Plan
 from .state import Extras, conform, param_problem
 
 # Keys of torch's parameter groups that would change the result if they were ignored.
 _UNSUPPORTED_IN_GROUPS = ("amsgrad", "maximize", "differentiable")
 _NOT_PER_GROUP = ("max_grad_norm", "ema_decay")
+
+_cuda_in_use: Callable[[], bool] = torch.cuda.is_initialized
+_is_capturing: Callable[[], bool] = getattr(
+    torch._C, "_cuda_isCurrentStreamCapturing", torch.cuda.is_current_stream_capturing
+)
 
 
 class AdamBase(torch.optim.Optimizer):
@@ -93,64 +99,48 @@ class AdamBase(torch.optim.Optimizer):
             with torch.enable_grad():
                 loss = closure()
 
-        params: list[Tensor] = []
-        for group in self.param_groups:
-            params += group["params"]
-        capturing = "cuda" in self._kernels and _is_capturing()
-        plan, gradients = self._capture(params) if capturing else self._prepare(params)
-        inputs = StepInputs(
-            gradients.addresses,
-            self.param_groups,
-            self._adamw,
-            grad_factor,
-            getattr(self, "grad_scale", None),
-            getattr(self, "found_inf", None),
-            capturing,
-        )
-        self._run(plan, inputs)
-        hooks.mark_changed(plan.changed(params, gradients))
+        # After a backward pass little of this code is in cache, and each call before the launch
+        # costs about a microsecond: the usual way is kept flat.
+        settings, state = self.param_groups, self.state
+        if not isinstance(state, dict):
+            raise RuntimeError(f"`state` is a `{type(state).__name__}`, not a `dict`")
+        groups = [p if type(p := group["params"]) is list else list(p) for group in settings]
+        plan = self._plan
+        if "cuda" in self._kernels and _cuda_in_use() and _is_capturing():
+            plan, temporaries = self._capture(groups)
+        elif plan is None or (temporaries := plan.locate(groups, state)) is None:
+            plan, temporaries = self._replan(groups)
+        grad_scale, found_inf = getattr(self, "grad_scale", None), getattr(self, "found_inf", None)
+        self._run(plan, StepInputs(settings, self._adamw, grad_factor, grad_scale, found_inf))
+        del temporaries
+        plan.mark_changed(groups)
         return loss
 
     def _run(self, plan: Plan, inputs: StepInputs) -> None:
         self._squared_norm = plan.run(inputs, self._max_grad_norm)
 
-    def _reuse(self, params: list[Tensor]) -> tuple[Plan, Gradients] | None:
-        """Return the last plan and the gradients for it, if it still holds."""
-        if not isinstance(self.state, dict):
-            raise RuntimeError(f"`state` is a `{type(self.state).__name__}`, not a `dict`")
-        plan = self._plan
-        if plan is None or not plan.is_current(self.param_groups, params, self.state):
-            return None
-        gradients = plan.locate(params)
-        return None if gradients is None else (plan, gradients)
+    def _replan(self, groups: Groups) -> tuple[Plan, object]:
+        watcher = _survey.watcher(_native.load(next(iter(self._kernels.values())).recipe))
+        plan = self._plan = Plan(groups, self.state, self._kernels, self._extras, watcher)
+        temporaries = plan.locate(groups, self.state)
+        assert temporaries is not None, "a new plan has a slot for every gradient"
+        return plan, temporaries
 
-    def _prepare(self, params: list[Tensor]) -> tuple[Plan, Gradients]:
-        if reused := self._reuse(params):
-            return reused
-        library = _native.load(next(iter(self._kernels.values())).recipe)
-        plan = self._plan = Plan(
-            self.param_groups, self.state, self._kernels, self._extras, _survey.surveyor(library)
-        )
-        gradients = plan.locate(params)
-        assert gradients is not None, "a new plan has a slot for every gradient"
-        return plan, gradients
-
-    def _capture(self, params: list[Tensor]) -> tuple[Plan, Gradients]:
+    def _capture(self, groups: Groups) -> tuple[Plan, object]:
         if not self.capturable:
             raise RuntimeError("a step cannot be captured in a CUDA graph without `capturable`")
         # A graph that recorded the making of the state would reset it on every replay.
-        reused = self._reuse(params)
-        if reused is None:
+        plan = self._plan
+        if plan is None or (temporaries := plan.locate(groups, self.state)) is None:
             raise RuntimeError(
                 "take an eager step before capturing one, with gradients for the same parameters, "
                 "and again after loading state or moving parameters"
             )
-        plan = reused[0]
         if plan.devices != [torch.device("cuda", torch.cuda.current_device())]:
             places = " and ".join(map(str, plan.devices)) or "no device"
             raise RuntimeError(f"a graph takes only the current GPU; this step runs on {places}")
         self._captured.add(plan)
-        return reused
+        return plan, temporaries
 
     def state_dict(self) -> dict[str, Any]:
         """Return the state in a form that `torch.optim.AdamW` loads too."""
@@ -192,8 +182,3 @@ class AdamBase(torch.optim.Optimizer):
                     # A missing average starts at the next step: the weights may be loaded later.
                     extras = self._extras._replace(shadow=self._extras.shadow and "shadow" in entry)
                     conform(entry, param, extras, f"parameter {position} of group {number}")
-
-
-def _is_capturing() -> bool:
-    in_use = torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
-    return bool(in_use and torch.cuda.is_current_stream_capturing())

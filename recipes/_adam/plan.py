@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-from array import array
-from itertools import compress, count
-from operator import ne
-from typing import Any, Mapping, NamedTuple, Sequence
+from itertools import chain
+from typing import Any, Mapping, Sequence
 
 import torch
 from torch import Tensor
 
-from .._survey import Readings, Surveyor
+from .._survey import Groups, Watcher
 from . import sharding
 from . import state as checks
 from .abi import Kernel, Slot, StepInputs
 from .sharding import local
 
 
-class Gradients(NamedTuple):
-    addresses: bytes  # one for each parameter; 0 if it has no gradient
-    temporaries: Sequence[Tensor | None]  # what they may point into: it must outlive the launch
+def _local_parts(groups: Groups, state: dict[Tensor, Any]) -> tuple[Groups, dict[Tensor, Any]]:
+    return [list(map(local, params)) for params in groups], {
+        local(param): {key: local(value) for key, value in entry.items()}
+        for param, entry in state.items()
+    }
 
 
 class Plan:
@@ -32,17 +32,19 @@ class Plan:
 
     def __init__(
         self,
-        groups: Sequence[Mapping[str, Any]],
+        groups: Groups,
         state: dict[Tensor, Any],
         kernels: Mapping[str, type[Kernel]],
         extras: checks.Extras,
-        survey: Surveyor,
+        watcher: Watcher,
     ) -> None:
-        self._survey = survey
-        self._group_sizes = [len(group["params"]) for group in groups]
-        params = [param for group in groups for param in group["params"]]
+        self._group_sizes = list(map(len, groups))
+        params = list(chain(*groups))
         self._ranks = sharding.Ranks(params) if any(map(sharding.is_sharded, params)) else None
         slots = self._make_slots(groups, state, kernels, extras)
+        self._grad_dtypes = {slot.position: slot.grad_dtype for slot in slots}
+        surveyed = _local_parts(groups, state) if self._ranks else (groups, state)
+        self._watch = watcher(*surveyed)
 
         by_device: dict[torch.device, list[Slot]] = {}
         for slot in slots:
@@ -50,23 +52,20 @@ class Plan:
         # GPUs come first: they work on while the CPU does its share.
         self.devices = sorted(by_device, key=lambda device: device.type == "cpu")
         self._kernels = [
-            kernels[device.type](device, by_device[device], len(params), len(groups))
+            kernels[device.type](device, by_device[device], self._watch.addresses)
             for device in self.devices
         ]
-
-        self._grad_dtypes = {slot.position: slot.grad_dtype for slot in slots}
-        # For each parameter, a layout of its gradient that needs no second look.
-        self._grad_layouts = array("Q", [0]) * len(params)
-        self._fingerprint = self._take_fingerprint(params, state)
+        # Last, since taking a tensor's address can move it: that ends copy-on-write sharing.
+        self._fingerprint = self._watch.fingerprint(*surveyed)
 
     def _make_slots(
         self,
-        groups: Sequence[Mapping[str, Any]],
+        groups: Groups,
         state: dict[Tensor, Any],
         kernels: Mapping[str, type[Kernel]],
         extras: checks.Extras,
     ) -> list[Slot]:
-        members = [(number, p) for number, group in enumerate(groups) for p in group["params"]]
+        members = [(number, param) for number, params in enumerate(groups) for param in params]
         slots = []
         for position, (group, param) in enumerate(members):
             grad = param.grad
@@ -109,40 +108,24 @@ class Plan:
             raise RuntimeError(f"the gradient of {self._name(position)} {problem}")
         return sharding.local_like(param, grad)
 
-    def _take_fingerprint(self, params: list[Tensor], state: dict[Tensor, Any]) -> int:
+    def locate(self, groups: Groups, state: dict[Tensor, Any]) -> Sequence[Any] | None:
+        """Find the gradients for the kernels; return None if the step needs a new plan.
+
+        Otherwise return the temporaries that the kernels will read. They must outlive `run`.
+        """
+        watch = self._watch
         if self._ranks:
-            params = [local(param) for param in params]
-            state = {
-                local(param): {key: local(value) for key, value in entry.items()}
-                for param, entry in state.items()
-            }
-        return self._survey.fingerprint(params, state)
+            if watch.fingerprint(*_local_parts(groups, state)) != self._fingerprint:
+                return None
+            grads = [self._local_grad(*member) for member in enumerate(chain(*groups))]
+            return grads if watch.read(grads) else self._take_unfamiliar(groups, grads)
+        if watch.fingerprint(groups, state) != self._fingerprint:
+            return None
+        return () if watch.read_gradients(groups) else self._take_unfamiliar(groups, [])
 
-    def is_current(
-        self, groups: Sequence[Mapping[str, Any]], params: list[Tensor], state: dict[Tensor, Any]
-    ) -> bool:
-        if [len(group["params"]) for group in groups] != self._group_sizes:
-            return False
-        return self._take_fingerprint(params, state) == self._fingerprint
-
-    def locate(self, params: list[Tensor]) -> Gradients | None:
-        """Find the gradients for the kernels; None if one of them calls for a new plan."""
-        grads = []
-        if self._ranks:
-            grads = [self._local_grad(position, param) for position, param in enumerate(params)]
-        found = self._survey.read(grads) if grads else self._survey.gradients(params)
-        if found.layouts == self._grad_layouts.tobytes():
-            return Gradients(found.addresses, grads)
-        return self._locate_unfamiliar(params, grads, found)
-
-    def _locate_unfamiliar(
-        self, params: list[Tensor], grads: list[Any], found: Readings
-    ) -> Gradients | None:
-        layouts, addresses = array("Q", found.layouts), array("Q", found.addresses)
-        temporaries = list(grads)
-        for position in list(compress(count(), map(ne, layouts, self._grad_layouts))):
-            if not layouts[position]:
-                continue
+    def _take_unfamiliar(self, groups: Groups, grads: list[Any]) -> list[Any] | None:
+        watch, params, temporaries = self._watch, list(chain(*groups)), list(grads)
+        for position in watch.unfamiliar():
             param = local(params[position])
             grad = grads[position] if grads else params[position].grad
             assert grad is not None, "only a tensor has a layout"
@@ -151,11 +134,11 @@ class Plan:
             self._check_grad(position, grad, param)
             usable = checks.laid_out_like(param, grad, grad.dtype)
             if usable is grad:
-                self._grad_layouts[position] = layouts[position]
+                watch.familiar[position] = watch.layouts[position]
             elif usable.numel():
                 temporaries.append(usable)
-                addresses[position] = usable.data_ptr()
-        return Gradients(addresses.tobytes(), temporaries)
+                watch.addresses[position] = usable.data_ptr()
+        return temporaries
 
     def run(self, inputs: StepInputs, max_grad_norm: float | None) -> Tensor | None:
         """Update on every device; if that includes clipping, return the squared norm."""
@@ -178,9 +161,8 @@ class Plan:
             total = total + (part.to(total.device) if part.is_cuda else part)
         return self._ranks.add_up(total) if self._ranks else total
 
-    def changed(self, params: list[Tensor], gradients: Gradients) -> list[Tensor]:
-        """Return the tensors that a step with these gradients writes to."""
-        # Eight zero bytes in a row are an absent gradient or, harmlessly, parts of two addresses.
-        if bytes(8) in gradients.addresses:
-            params = list(compress(params, memoryview(gradients.addresses).cast("Q")))
-        return [*params, *map(local, params)] if self._ranks else params
+    def mark_changed(self, groups: Groups) -> None:
+        """Tell autograd of the tensors that `run` wrote to."""
+        self._watch.mark_changed(groups)
+        if self._ranks:
+            self._watch.mark_changed([list(map(local, chain(*groups)))])

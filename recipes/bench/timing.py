@@ -103,6 +103,8 @@ def race(contestants: Sequence[Contestant], device: torch.device, effort: Effort
 
 def _warm_up(contestant: Contestant, device: torch.device, effort: Effort) -> int:
     """Return the number of calls for one sample."""
+    # The first call can wake a thread or grow a pool, and take many times as long as the rest.
+    _sample(contestant, 1, device)
     start = perf_counter()
     _sample(contestant, 1, device)
     repeats = math.ceil(effort.sample_seconds / (perf_counter() - start))

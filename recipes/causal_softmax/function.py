@@ -76,7 +76,7 @@ def _differentiate(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
             return torch.ops.toolpin.causal_softmax_backward(grad, y, ctx.scale), None
         # The batched gradients of a vectorised Jacobian have no storage.
         if torch._C._has_storage(grad):
-            return kernel.backward(grad, y, ctx.scale), None
+            return kernel.backward_in_autograd(grad, y, ctx.scale), None
     return reference.backward(grad, y, ctx.scale, torch.float32).to(y.dtype), None
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from ctypes import c_double, c_int, c_int64, c_void_p
 from typing import Any
 
@@ -62,6 +63,33 @@ def backward(grad: Tensor, y: Tensor, scale: float) -> Tensor:
     return dx
 
 
+def backward_in_autograd(grad: Tensor, y: Tensor, scale: float) -> Tensor:
+    """`backward`, for a gradient with storage that autograd has matched to a result of `forward`.
+
+    On autograd's thread, the full checks take a quarter as long as the kernel does at length 1,024.
+    """
+    shape, dtype, device = y.shape, y.dtype, y.get_device()
+    first, second = _plain_address(grad), _plain_address(y)
+    if not (
+        first
+        and second
+        and shape.numel()
+        and (first | second) % _ALIGNMENT == 0
+        and (grad.shape, grad.dtype, grad.get_device()) == (shape, dtype, device)
+        and device == torch._C._cuda_getDevice()
+    ):
+        return backward(grad, y, scale)
+    dx = torch.empty_like(y)
+    _launch_here(_backward, (first, second, dx.data_ptr()), shape, dtype, device, scale)
+    return dx
+
+
+def _plain_address(tensor: Tensor) -> int:
+    """The address of a GPU tensor that fills its storage in order from the start; otherwise 0."""
+    plain = tensor.is_cuda and tensor.is_contiguous()
+    return tensor.data_ptr() if plain and not (tensor.is_neg() or tensor.storage_offset()) else 0
+
+
 def _check_scale(scale: float) -> None:
     if not abs(scale) <= _MAX_SCALE:
         raise ValueError(f"`scale` must be finite in fp32, not {scale}")
@@ -77,19 +105,25 @@ def _packed(tensor: Tensor) -> Tensor:
 
 
 def _launch(entry: Any, arrays: tuple[int, ...], out: Tensor, scale: float) -> None:
-    count = out.numel()
-    if not count:
-        return
-    device = out.get_device()
-    if device != torch._C._cuda_getDevice():
+    if out.numel():
         # Unlike the library's own guard, torch's creates no context on the device it returns to.
-        with torch.cuda.device(device):
-            _launch(entry, arrays, out, scale)
-        return
-    length = out.shape[-1]
-    dtype = _native.DTYPE_CODES[out.dtype]
+        device = out.get_device()
+        with nullcontext() if device == torch._C._cuda_getDevice() else torch.cuda.device(device):
+            _launch_here(entry, arrays, out.shape, out.dtype, device, scale)
+
+
+def _launch_here(
+    entry: Any,
+    arrays: tuple[int, ...],
+    shape: torch.Size,
+    dtype: torch.dtype,
+    device: int,
+    scale: float,
+) -> None:
+    """Launch on `device`, which is the current one."""
+    length = shape[-1]
+    matrices = shape.numel() // (length * length)
     # `torch.cuda.current_stream` builds an object, which takes longer than the launch.
     stream = torch._C._cuda_getCurrentRawStream(device)
-    code = entry(*arrays, scale, count // length**2, length, dtype, device, stream)
-    if code:
-        _library.check(code, out.device)
+    if code := entry(*arrays, scale, matrices, length, _native.DTYPE_CODES[dtype], device, stream):
+        _library.check(code, torch.device("cuda", device))

@@ -5,17 +5,17 @@ import weakref
 import pytest
 import torch
 from adam_support import checked_step, fill_grads
-from toolpin_kernels import _survey
+from toolpin_kernels import _internals, _survey
 
 
 @pytest.fixture(autouse=True, params=["fastest", "stable", "python"])
 def _each_survey(request, monkeypatch):
     if request.param == "python":
-        monkeypatch.setattr(_survey, "surveyor", lambda library: _survey.Surveyor())
+        monkeypatch.setattr(_survey, "watcher", lambda library: _survey.Watch)
     elif request.param == "stable":
-        monkeypatch.setattr(_survey, "_find_geometry", lambda libtorch: 0)
-        monkeypatch.setattr(_survey, "_find_gradients", lambda libtorch: (None, None))
-        monkeypatch.setattr(_survey, "surveyor", _survey.surveyor.__wrapped__)
+        monkeypatch.setattr(_internals, "_find_geometry", lambda libtorch: 0)
+        monkeypatch.setattr(_internals, "_find_gradients", lambda libtorch: (None, None))
+        monkeypatch.setattr(_survey, "watcher", _survey.watcher.__wrapped__)
 
 
 @pytest.fixture
@@ -98,6 +98,17 @@ def test_a_swapped_parameter_is_followed(running):
     torch.utils.swap_tensors(params[1], torch.nn.Parameter(torch.randn_like(params[1])))
     fill_grads(params)
     checked_step(optimizer)
+
+
+@pytest.mark.skipif(not hasattr(torch, "_lazy_clone"), reason="needs copy-on-write tensors")
+@pytest.mark.parametrize("key", [None, "exp_avg", "step"])
+def test_a_copy_on_write_clone_keeps_its_values(running, key):
+    params, optimizer = running
+    tensor = optimizer.state[params[1]][key] if key else params[1].detach()
+    before, lazy = tensor.clone(), torch._lazy_clone(tensor)
+    optimizer.step()
+    assert torch.equal(lazy, before)
+    assert not torch.equal(tensor, before)
 
 
 def test_a_module_cast_between_steps(backend):

@@ -1,7 +1,6 @@
 """What only CPUAdam has: instruction sets, threads, forks and ColossalAI's arguments."""
 
 import multiprocessing
-from array import array
 
 import pytest
 import torch
@@ -85,20 +84,19 @@ def test_a_forked_child_steps_after_the_parent_used_threads(set_threads):
 
 @pytest.mark.skipif(_native.TORCH_VERSION < (2, 4), reason="needs torch's stable C interface")
 def test_the_native_survey_is_in_use_and_tells_layouts_apart():
-    survey = _survey.surveyor(_native.load("cpu_adam"))
-    assert survey.reads_gradients
-    assert survey.reads_geometry
-
     class Subclass(torch.nn.Parameter):
         pass
 
     half = torch.zeros(4, 4, dtype=torch.float16)
-    objects = [half, half.view(torch.bfloat16), half.t(), half[:2], half.view(16), 3]
-    found = survey.read([*objects, Subclass(half)])
-    layouts = array("Q", found.layouts)
-    assert len(set(layouts)) == len(objects)
-    assert layouts[-1] == layouts[0]
-    assert list(array("Q", found.addresses)) == [half.data_ptr()] * 5 + [0, half.data_ptr()]
+    distinct = [half, half.view(torch.bfloat16), half.t(), half[:2], half.view(16), 3]
+    objects = [*distinct, Subclass(half)]
+    watch = _survey.watcher(_native.load("cpu_adam"))([objects], {})
+    assert watch.reads_gradients
+    assert watch.reads_fields
+    assert not watch.read(objects)
+    assert len(set(watch.layouts)) == len(distinct)
+    assert watch.layouts[-1] == watch.layouts[0]
+    assert list(watch.addresses) == [half.data_ptr()] * 5 + [0, half.data_ptr()]
 
 
 def test_a_recipe_that_is_not_built_names_the_command():

@@ -6,10 +6,11 @@
 // Libraries are built with hidden visibility: this marks the functions that Python calls.
 #define TOOLPIN_API extern "C" __attribute__((visibility("default")))
 
+#define TOOLPIN_HOST_INLINE inline __attribute__((always_inline))
 #ifdef __CUDACC__
 #define TOOLPIN_INLINE __host__ __device__ __forceinline__
 #else
-#define TOOLPIN_INLINE inline __attribute__((always_inline))
+#define TOOLPIN_INLINE TOOLPIN_HOST_INLINE
 #endif
 
 namespace toolpin {

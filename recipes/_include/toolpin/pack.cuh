@@ -1,7 +1,7 @@
 // Loads and stores of N consecutive elements in one instruction, up to 16 bytes wide.
 //
-// The dtype is a run-time value, the same for a whole block: the branches on it are uniform and
-// free in a kernel that waits for memory, and no template is instantiated per mix of dtypes.
+// The dtype may be a run-time value, the same for a whole block: the branches on it are uniform and
+// cheap in a kernel that waits for memory, and no template is instantiated per mix of dtypes.
 // Conversions are PTX because cuda_fp16.h and cuda_bf16.h are slow to compile.
 #pragma once
 
@@ -88,6 +88,16 @@ __device__ __forceinline__ void store(Array array, int index, Pack<N> pack) {
   } else {
     __stwb(static_cast<uint2*>(address), make_uint2(pack.bits.x, pack.bits.y));
   }
+}
+
+// Asks for the first `count` elements in one request, which device memory serves faster than the
+// same bytes from many warps. Their address and size are multiples of 16. It needs a 9.0 GPU.
+__device__ __forceinline__ void prefetch_to_l2(Array array, int count) {
+#if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ >= 12
+  if (!array.data || !count) return;
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(array.data),
+               "r"(count * size_of(array.dtype)));
+#endif
 }
 
 template <int N>

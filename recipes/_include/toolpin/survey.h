@@ -1,270 +1,199 @@
-// Reads the address and layout of many tensors at once: the native half of _survey.py.
-// Include it in one source file of a library.
+// Reads many tensors at once: the native half of _survey.py. Include it in one source file of a
+// library.
 //
-// It is handed the addresses of the Python and torch functions that it calls at run time, so the
-// library needs the headers and symbols of neither. The caller holds the interpreter lock.
+// Reading a tensor follows a chain of pointers, and by the time of an optimizer's step few of them
+// are in cache. All that is here beyond plain loops is to make those misses overlap.
 #pragma once
 
-#include "toolpin/api.h"
+#include "toolpin/tensor.h"
 
 namespace toolpin {
 
-// Mirrors _Interpreter in _survey.py. The getters are `aoti_torch_get_*`; they return 0 on success.
-// Their `tensor` is a handle: the address of an at::Tensor, which is one pointer to a TensorImpl.
-struct Interpreter {
-  void* (*list_item)(void* list, intptr_t index);
-  int (*dict_next)(void* dict, intptr_t* position, void** key, void** value);
-  int (*is_subtype)(void* type, void* base);
-  void* dict_type;
-  void* tensor_type;
-  void* parameter_type;
-  intptr_t type_offset;          // of the type, in any Python object
-  intptr_t handle_offset;        // of the at::Tensor, in a torch.Tensor
-  intptr_t geometry_offset;      // of the Geometry, in a TensorImpl; 0 if it is not there
-  void* (*grad_of)(void* impl);  // the handle of a tensor's gradient; may be null
-  void* undefined_impl;          // where that handle points if there is no gradient
-  int32_t (*get_data_ptr)(void* tensor, void** out);
-  int32_t (*get_dim)(void* tensor, int64_t* out);
-  int32_t (*get_sizes)(void* tensor, int64_t** out);
-  int32_t (*get_strides)(void* tensor, int64_t** out);
-  int32_t (*get_dtype)(void* tensor, int32_t* out);
-  int32_t (*get_device_type)(void* tensor, int32_t* out);
-  int32_t (*get_device_index)(void* tensor, int32_t* out);
-  int32_t (*get_storage_size)(void* tensor, int64_t* out);
-  int32_t (*get_storage_offset)(void* tensor, int64_t* out);
+// The chain of one tensor. It only guides prefetches, so a stale or wrong one costs time and changes
+// no result.
+struct Footprint {
+  void *object, *impl, *storage;
 };
 
-// The fields of a TensorImpl that most getters return. Reading them here is several times faster.
-// Mirrors _Geometry in _survey.py, which finds them and tests each against what torch says.
-struct Geometry {
-  static constexpr int kMaxDim = 5;  // with more, the sizes and strides are elsewhere
-  int64_t dim;
-  int64_t sizes[kMaxDim];
-  int64_t strides[kMaxDim];
-  int64_t storage_offset;
-  int64_t numel;
-  uint16_t dtype;
-  int8_t device_type;
-  int8_t device_index;
+// Mirrors _Watch in _survey.py.
+struct Watch {
+  const Interpreter* python;
+  Footprint* trail;     // of the last fingerprint, in the order of its walk
+  uint64_t trail_mask;  // its length, a power of two, less one
+  intptr_t count;       // of the parameters, and of each array below
+  uint64_t* addresses;
+  uint64_t* layouts;
+  const uint64_t* familiar;
 };
 
 // Mirror the constants of _survey.py.
-constexpr uint64_t kUnreadable = 1;
-constexpr uint64_t kEmptyAddress = 16;
+enum Verdict : int { kFamiliar, kUnfamiliar, kDeclined };
 
-// Thousands of tensors do not fit in cache, and reading one follows a chain of pointers. Taking
-// each link for a whole batch at a time lets the misses overlap.
-constexpr int kSurveyBatch = 32;
-
-// Where a TensorImpl points to its storage, and a dict to its entries. These only guide
-// prefetches: a wrong one costs time and changes no result.
-constexpr intptr_t kStorageHint = 16;
+// Where a dict points to its entries, and a TensorImpl to the record that holds its gradient. These
+// too only guide prefetches.
 constexpr intptr_t kEntriesHint = 32;
+constexpr intptr_t kAutogradHint = 24;
 
-inline uint64_t mix(uint64_t hash, uint64_t value) {
-  hash = (hash ^ value) * 0x9e3779b97f4a7c15;
-  return hash ^ hash >> 32;
+TOOLPIN_HOST_INLINE void prefetch(void* object, intptr_t offset) {
+  __builtin_prefetch(field_at(object, offset));
 }
 
-inline uint64_t word_of(const void* pointer) { return reinterpret_cast<uint64_t>(pointer); }
-
-inline void* pointer_at(void* object, intptr_t offset) {
-  return *reinterpret_cast<void**>(static_cast<char*>(object) + offset);
-}
-
-inline void prefetch_lines(const void* start, int lines) {
-  for (int i = 0; i < lines; ++i) __builtin_prefetch(static_cast<const char*>(start) + 64 * i);
-}
-
-inline bool is_plain_tensor(const Interpreter& python, void* object) {
-  void* type = pointer_at(object, python.type_offset);
-  return type == python.tensor_type || type == python.parameter_type;
-}
-
-inline bool is_instance(const Interpreter& python, void* object, void* base) {
-  void* type = pointer_at(object, python.type_offset);
-  return type == base || python.is_subtype(type, base);
-}
-
-// Returns the object's tensor handle, or null if it is not a tensor.
-inline void* handle_of(const Interpreter& python, void* object) {
-  if (!is_plain_tensor(python, object) && !is_instance(python, object, python.tensor_type)) {
-    return nullptr;
-  }
-  prefetch_lines(pointer_at(object, python.handle_offset), 4);
-  return static_cast<char*>(object) + python.handle_offset;
-}
-
-// Returns the handle of the tensor's gradient, or null if it has none.
-inline void* gradient_of(const Interpreter& python, void* tensor) {
-  void* handle = python.grad_of(pointer_at(tensor, 0));
-  void* impl = pointer_at(handle, 0);
-  prefetch_lines(impl, 4);
-  return impl == python.undefined_impl ? nullptr : handle;
-}
-
-inline void prefetch_storages(void* const* tensors, int count) {
-  for (int i = 0; i < count; ++i) {
-    if (tensors[i]) prefetch_lines(pointer_at(pointer_at(tensors[i], 0), kStorageHint), 2);
-  }
-}
-
-struct Reading {
-  uint64_t address, layout;
-};
-
-// Null where the getters have to be asked.
-inline const Geometry* geometry_of(const Interpreter& python, void* tensor) {
-  if (!python.geometry_offset) return nullptr;
-  const char* impl = static_cast<char*>(pointer_at(tensor, 0));
-  const auto* geometry = reinterpret_cast<const Geometry*>(impl + python.geometry_offset);
-  return geometry->dim <= Geometry::kMaxDim ? geometry : nullptr;
-}
-
-inline Reading reading_of(void* data, int64_t dim, const int64_t* sizes, const int64_t* strides,
-                          uint16_t dtype, uint8_t device_type, uint8_t device_index) {
-  uint64_t layout = mix(1, dim << 32 | uint64_t{dtype} << 16 | device_type << 8 | device_index);
-  uint64_t address = word_of(data);
-  for (int64_t d = 0; d < dim; ++d) {
-    layout = mix(mix(layout, sizes[d]), sizes[d] > 1 ? strides[d] : 0);
-    if (sizes[d] == 0) address = kEmptyAddress;
-  }
-  return {address, address ? layout | 2 : kUnreadable};
-}
-
-inline Reading read_tensor(const Interpreter& python, void* tensor) {
-  if (!tensor) return {0, 0};
-  // Always from torch, which refuses a tensor without plain memory and ends copy-on-write sharing.
-  void* data;
-  if (python.get_data_ptr(tensor, &data)) return {0, kUnreadable};
-  if (const Geometry* g = geometry_of(python, tensor)) {
-    return reading_of(data, g->dim, g->sizes, g->strides, g->dtype, g->device_type,
-                      g->device_index);
-  }
-  int64_t dim, *sizes, *strides;
-  int32_t dtype, device_type, device_index;
-  if (python.get_dim(tensor, &dim) || python.get_sizes(tensor, &sizes) ||
-      python.get_strides(tensor, &strides) || python.get_dtype(tensor, &dtype) ||
-      python.get_device_type(tensor, &device_type) ||
-      python.get_device_index(tensor, &device_index)) {
-    return {0, kUnreadable};
-  }
-  return reading_of(data, dim, sizes, strides, dtype, device_type, device_index);
-}
-
-// For a tensor whose address is expected to change, and so proves nothing: a view into storage
-// that was freed still has one.
-inline Reading read_with_storage(const Interpreter& python, void* tensor) {
-  const Reading reading = read_tensor(python, tensor);
-  if (!reading.address) return reading;
-  const Geometry* geometry = geometry_of(python, tensor);
-  int64_t size, offset = geometry ? geometry->storage_offset : 0;
-  if (python.get_storage_size(tensor, &size) ||
-      (!geometry && python.get_storage_offset(tensor, &offset))) {
-    return {0, kUnreadable};
-  }
-  return {reading.address, mix(mix(reading.layout, size), offset) | 2};
+// The first and the last byte that is read of a TensorImpl, and every cache line between.
+TOOLPIN_HOST_INLINE void prefetch_impl(void* impl) {
+  prefetch(impl, 16), prefetch(impl, 80), prefetch(impl, 144), prefetch(impl, 171);
 }
 
 // A hash of a sequence of objects, each under a label: of the labels, and of the address and layout
-// of those objects that are tensors.
+// of those objects that are tensors. It fetches ahead along the trail of the last such walk.
 class Fingerprint {
  public:
-  explicit Fingerprint(const Interpreter& python) : python_(python) {}
+  explicit Fingerprint(const Watch& watch)
+      : python_(*watch.python), trail_(watch.trail), mask_(watch.trail_mask) {}
 
-  void add(uint64_t label, void* object) {
-    __builtin_prefetch(static_cast<char*>(object) + python_.handle_offset);
-    labels_[count_] = label;
-    objects_[count_] = object;
-    if (++count_ == kSurveyBatch) flush();
-  }
+  uint64_t hash() const { return hash_; }
 
   // Adds the values of the dicts that are the values of `table`, each labelled with both its keys.
-  void add_table(void* table) {
-    void *keys[kSurveyBatch], *rows[kSurveyBatch];
-    intptr_t position = 0;
-    for (int count = kSurveyBatch; count == kSurveyBatch;) {
-      count = 0;
-      while (count < kSurveyBatch &&
-             python_.dict_next(table, &position, &keys[count], &rows[count])) {
-        __builtin_prefetch(rows[count++]);
+  TOOLPIN_HOST_INLINE void add_table(void* table) {
+    void *row_key, *row, *key, *value;
+    for (intptr_t at_row = 0; python_.dict_next(table, &at_row, &row_key, &row);) {
+      if (!is_instance(python_, row, python_.dict_type)) continue;
+      // In a tensor's footprint, these make the prefetches fall on the dict and its first entries.
+      void* entries = pointer_at(row, kEntriesHint);
+      pass({field_at(row, -8), field_at(entries, -80), field_at(row, 24)});
+      for (intptr_t at = 0; python_.dict_next(row, &at, &key, &value);) {
+        add(mix(kSeed, word_of(row_key), word_of(key)), value);
       }
-      for (int i = 0; i < count; ++i) {
-        if (pointer_at(rows[i], python_.type_offset) != python_.dict_type) continue;
-        prefetch_lines(pointer_at(rows[i], kEntriesHint), 3);
-      }
-      for (int i = 0; i < count; ++i) add_row(keys[i], rows[i]);
     }
   }
 
-  uint64_t finish() {
-    flush();
-    return hash_;
+  TOOLPIN_HOST_INLINE void add_list(void* list) {
+    const intptr_t length = python_.list_size(list);
+    for (intptr_t i = 0; i < length; ++i) {
+      void* item = python_.list_item(list, i);
+      add(word_of(item), item);
+    }
+    hash_ = mix(hash_, kSeed, length);
   }
 
  private:
-  void add_row(void* row_key, void* row) {
-    if (!is_instance(python_, row, python_.dict_type)) return;
-    const uint64_t label = mix(1, word_of(row_key));
-    void *key, *value;
-    for (intptr_t position = 0; python_.dict_next(row, &position, &key, &value);) {
-      add(mix(label, word_of(key)), value);
-    }
+  static constexpr int kAhead = 16;
+
+  TOOLPIN_HOST_INLINE void add(uint64_t label, void* object) {
+    void* tensor = handle_of(python_, object);
+    void* impl = tensor ? pointer_at(tensor, 0) : nullptr;
+    pass({object, impl, impl ? storage_of(python_, impl) : nullptr});
+    const Reading reading = read_tensor(python_, tensor, false);
+    hash_ = mix(hash_ ^ label, reading.address, reading.layout);
   }
 
-  void flush() {
-    void* tensors[kSurveyBatch];
-    for (int i = 0; i < count_; ++i) tensors[i] = handle_of(python_, objects_[i]);
-    prefetch_storages(tensors, count_);
-    for (int i = 0; i < count_; ++i) {
-      const Reading reading = read_tensor(python_, tensors[i]);
-      hash_ = mix(hash_, mix(mix(mix(1, labels_[i]), reading.address), reading.layout));
-    }
-    count_ = 0;
+  TOOLPIN_HOST_INLINE void pass(Footprint here) {
+    const Footprint& ahead = trail_[(position_ + kAhead) & mask_];
+    prefetch(ahead.object, 16);
+    prefetch_impl(ahead.impl);
+    prefetch(ahead.storage, 16);
+    // A line that is only read need not be written back to memory.
+    Footprint& last = trail_[position_++ & mask_];
+    if (last.storage != here.storage) last = here;
   }
 
-  const Interpreter& python_;
-  uint64_t hash_ = 1;
-  int count_ = 0;
-  uint64_t labels_[kSurveyBatch];
-  void* objects_[kSurveyBatch];
+  const Interpreter python_;
+  Footprint* const trail_;
+  const uint64_t mask_;
+  uint64_t position_ = 0;
+  uint64_t hash_ = kSeed;
 };
+
+// Calls `visit(objects, size, first)` for each batch of the items in a list of lists, so that it can
+// take each link of the chain for a whole batch at a time. Returns false as soon as `visit` does, or
+// unless there are `watch.count` items.
+constexpr int kBatch = 32;
+
+template <typename Visit>
+TOOLPIN_HOST_INLINE bool for_batches(const Watch& watch, void* lists, Visit visit) {
+  const Interpreter& python = *watch.python;
+  intptr_t first = 0;
+  for (intptr_t number = 0; number < python.list_size(lists); ++number) {
+    void* list = python.list_item(lists, number);
+    const intptr_t length = python.list_size(list);
+    if (length > watch.count - first) return false;
+    for (intptr_t start = 0; start < length; start += kBatch) {
+      const int size = length - start < kBatch ? length - start : kBatch;
+      void* objects[kBatch];
+      for (int i = 0; i < size; ++i) prefetch(objects[i] = python.list_item(list, start + i), 16);
+      if (!visit(objects, size, first + start)) return false;
+    }
+    first += length;
+  }
+  return first == watch.count;
+}
 
 }  // namespace toolpin
 
-// `params` is a list of `count` objects, and `state` a dict of dicts.
-TOOLPIN_API uint64_t toolpin_fingerprint(const toolpin::Interpreter* python, void* params,
-                                         intptr_t count, void* state) {
-  toolpin::Fingerprint fingerprint(*python);
+// In each of these, `lists` is a list of lists.
+
+// `state` is a dict of dicts.
+TOOLPIN_API uint64_t toolpin_fingerprint(const toolpin::Watch* watch, void* lists, void* state) {
+  using namespace toolpin;
+  const Interpreter& python = *watch->python;
+  Fingerprint fingerprint(*watch);
   fingerprint.add_table(state);
   // Last, so that they are still in cache when their gradients are read.
-  for (intptr_t i = 0; i < count; ++i) {
-    void* param = python->list_item(params, i);
-    fingerprint.add(toolpin::word_of(param), param);
+  for (intptr_t number = 0; number < python.list_size(lists); ++number) {
+    fingerprint.add_list(python.list_item(lists, number));
   }
-  return fingerprint.finish();
+  return fingerprint.hash();
 }
 
-// Writes to `out` the addresses of the list's `count` items, or of their gradients, and then the
-// layouts. Returns false for the gradient of a subclass, which may have its own idea of `.grad`.
-TOOLPIN_API bool toolpin_read(const toolpin::Interpreter* python, void* list, intptr_t count,
-                              bool gradients, uint64_t* out) {
+// Writes the addresses and layouts of the items, or of their gradients. It declines the gradient of
+// a subclass, which may have its own idea of `.grad`.
+TOOLPIN_API toolpin::Verdict toolpin_read(const toolpin::Watch* watch, void* lists,
+                                          bool gradients) {
   using namespace toolpin;
-  for (intptr_t first = 0; first < count; first += kSurveyBatch) {
-    const int size = count - first < kSurveyBatch ? count - first : kSurveyBatch;
-    void* tensors[kSurveyBatch];
+  const Interpreter python = *watch->python;
+  Verdict verdict = kFamiliar;
+  const auto read = [&](void** items, int size, intptr_t first) {
     for (int i = 0; i < size; ++i) {
-      void* object = python->list_item(list, first + i);
-      if (gradients && !is_plain_tensor(*python, object)) return false;
-      tensors[i] = handle_of(*python, object);
+      if (gradients && !is_plain_tensor(python, items[i])) return false;
+      items[i] = handle_of(python, items[i]);
+      if (gradients) prefetch(pointer_at(pointer_at(items[i], 0), kAutogradHint), 40);
     }
-    for (int i = 0; gradients && i < size; ++i) tensors[i] = gradient_of(*python, tensors[i]);
-    prefetch_storages(tensors, size);
     for (int i = 0; i < size; ++i) {
-      const Reading reading = read_with_storage(*python, tensors[i]);
-      out[first + i] = reading.address;
-      out[count + first + i] = reading.layout;
+      if (gradients) items[i] = gradient_of(python, items[i]);
+      if (items[i]) prefetch_impl(pointer_at(items[i], 0));
     }
-  }
-  return true;
+    for (int i = 0; i < size; ++i) {
+      void* storage = items[i] ? storage_of(python, pointer_at(items[i], 0)) : nullptr;
+      if (storage) prefetch(storage, 16), prefetch(storage, 48);
+    }
+    for (int i = 0; i < size; ++i) {
+      const Reading reading = read_tensor(python, items[i], true);
+      watch->addresses[first + i] = reading.address;
+      watch->layouts[first + i] = reading.layout;
+      if (reading.layout && reading.layout != watch->familiar[first + i]) verdict = kUnfamiliar;
+    }
+    return true;
+  };
+  return for_batches(*watch, lists, read) ? verdict : kDeclined;
+}
+
+// Advances the version of each tensor for which the last reading found an address. Only for an
+// interpreter whose fields may be read.
+TOOLPIN_API void toolpin_mark_changed(const toolpin::Watch* watch, void* lists) {
+  using namespace toolpin;
+  const Interpreter python = *watch->python;
+  for_batches(*watch, lists, [&](void** items, int size, intptr_t first) {
+    uint32_t* versions[kBatch];
+    for (int i = 0; i < size; ++i) {
+      items[i] = watch->addresses[first + i] ? handle_of(python, items[i]) : nullptr;
+      if (items[i]) prefetch(pointer_at(items[i], 0), python.counter_offset);
+    }
+    for (int i = 0; i < size; ++i) {
+      versions[i] = items[i] ? version_of(python, items[i]) : nullptr;
+      if (versions[i]) prefetch(versions[i], 0);
+    }
+    for (int i = 0; i < size; ++i) {
+      if (versions[i]) __atomic_fetch_add(versions[i], 1, __ATOMIC_RELAXED);
+    }
+    return true;
+  });
 }

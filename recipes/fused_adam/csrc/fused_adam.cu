@@ -1,7 +1,5 @@
-// Adam over any number of tensors, of any mix of dtypes, in one launch: a block for each chunk.
-#include <string.h>
-
-#include "adam.h"
+// Adam over hundreds of tensors, of any mix of dtypes, in one launch: a block for each chunk.
+#include "arguments.cuh"
 #include "norm.cuh"
 #include "toolpin/launch.cuh"
 #include "toolpin/pack.cuh"
@@ -14,17 +12,6 @@ constexpr int kBlocksPerSm = 2;
 // Two 16-byte accesses a thread to each array: the best across dtypes on an H100.
 constexpr int kChunkBytes = 16384;
 static_assert((kChunkBytes & (kChunkBytes - 1)) == 0, "chunks are counted with a shift");
-// Hyperparameters travel as kernel arguments, which are limited to 4 KB.
-constexpr int kGroupsPerLaunch = 64;
-
-struct Launch {
-  Step step;
-  uint32_t* readers;  // one a slot, zero between launches
-  int32_t first_chunk;
-  int32_t first_group;
-  Rates rates[kGroupsPerLaunch];
-};
-static_assert(sizeof(Launch) <= 4096);
 
 // Like __fdividef, good to two units in the last place, and with no slow path for zeros.
 __device__ __forceinline__ float fast_sqrt(float x) {
@@ -88,37 +75,70 @@ __device__ __forceinline__ void update_range(const Span& s, const Coefficients& 
   }
 }
 
+// How many of the span's elements, from the first, can be taken 16 bytes at a time.
+__device__ __forceinline__ int packed_count(const Span& s) {
+  const auto bits = [](Array array) { return reinterpret_cast<uintptr_t>(array.data); };
+  const uintptr_t any = bits(s.param) | bits(s.grad) | bits(s.exp_avg) | bits(s.exp_avg_sq) |
+                        bits(s.master) | bits(s.shadow);
+  return any % 16 == 0 ? s.count & ~7 : 0;
+}
+
+// Worth one to three points of bandwidth on an H100. With five fp32 arrays, the running blocks ask
+// for more than the L2 cache keeps until they read it, and it is a loss.
+__device__ __forceinline__ void prefetch_span(const Span& s) {
+  if (s.shadow.data && s.exp_avg.dtype == Dtype::Float32) return;
+  const int count = packed_count(s);
+  prefetch_to_l2(s.param, count);
+  prefetch_to_l2(s.grad, count);
+  prefetch_to_l2(s.exp_avg, count);
+  prefetch_to_l2(s.exp_avg_sq, count);
+  prefetch_to_l2(s.master, count);
+  prefetch_to_l2(s.shadow, count);
+}
+
+// Halves take twice the arithmetic for each byte, and choosing each conversion at run time would
+// cost three points of bandwidth.
+template <Dtype kDtype>
+__device__ __forceinline__ void update_halves(Span s, const Coefficients& c, int end) {
+  s.param.dtype = s.grad.dtype = s.exp_avg.dtype = s.exp_avg_sq.dtype = kDtype;
+  update_range<8>(s, c, 0, end);
+}
+
 // Takes as many elements at a time as make 16 bytes of the widest array, and the rest singly.
 __device__ __forceinline__ void update_span(const Span& s, const Coefficients& c) {
-  const auto bits = [](Array array) { return reinterpret_cast<uintptr_t>(array.data); };
-  const uintptr_t optional = bits(s.master) | bits(s.shadow);
-  const bool aligned =
-      (bits(s.param) | bits(s.grad) | bits(s.exp_avg) | bits(s.exp_avg_sq) | optional) % 16 == 0;
-  const bool all_half = s.param.dtype != Dtype::Float32 && s.grad.dtype != Dtype::Float32 &&
-                        s.exp_avg.dtype != Dtype::Float32 && !optional;
-  const int packed = aligned ? s.count & ~7 : 0;
-  if (all_half) {
-    update_range<8>(s, c, 0, packed);
+  const Dtype dtype = s.param.dtype;
+  const bool uniform =
+      s.grad.dtype == dtype && s.exp_avg.dtype == dtype && !s.master.data && !s.shadow.data;
+  const int packed = packed_count(s);
+  if (uniform && dtype == Dtype::BFloat16) {
+    update_halves<Dtype::BFloat16>(s, c, packed);
+  } else if (uniform && dtype == Dtype::Float16) {
+    update_halves<Dtype::Float16>(s, c, packed);
   } else {
     update_range<4>(s, c, 0, packed);
   }
   update_range<1>(s, c, packed, s.count);
 }
 
-__global__ void __launch_bounds__(kThreads, kBlocksPerSm) fused_adam_kernel(const Launch launch) {
-  const Step& step = launch.step;
+// `readers` has a counter for each slot, which is zero between launches.
+__global__ void __launch_bounds__(kThreads, kBlocksPerSm)
+    fused_adam_kernel(const Arguments arguments, uint32_t* readers) {
+  const Step& step = arguments.step;
   if (step.found_inf && *step.found_inf != 0) return;
-  const int32_t chunk = launch.first_chunk + blockIdx.x;
+  const int32_t chunk = arguments.batch.first_chunk + blockIdx.x;
   const int32_t index = step.slot_of_chunk[chunk];
   const Slot slot = step.slots[index];
-  void* grad = step.grads[index];
+  void* grad = arguments.grad_of_slot(index);
   if (!grad) return;
+  const Span span = span_of(slot, grad, chunk);
 
+  // One warp sends for the data while another works out the coefficients.
+  if (threadIdx.x == kWarp) prefetch_span(span);
   __shared__ Coefficients shared;
   float t;
   if (threadIdx.x == 0) {
     t = *slot.step + 1;
-    shared = coefficients_at(t, launch.rates[slot.group - launch.first_group], step);
+    shared = coefficients_at(t, arguments.rates_of_group(slot.group), step);
   }
   __syncthreads();
 
@@ -126,22 +146,11 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) fused_adam_kernel(cons
   // new one. The counter then wraps to zero, ready for the next launch.
   const uint32_t last = slot.numel ? (slot.numel - 1) >> (__ffs(slot.chunk_size) - 1) : 0;
   uint32_t ticket;
-  if (threadIdx.x == 0) ticket = atomicInc(&launch.readers[index], last);
+  if (threadIdx.x == 0) ticket = atomicInc(&readers[index], last);
 
-  update_span(span_of(slot, grad, chunk), shared);
+  update_span(span, shared);
 
   if (threadIdx.x == 0 && ticket == last) *slot.step = t;
-}
-
-// Addresses travel as kernel arguments: these are copied during the launch, so nothing on the host
-// has to outlive it, and a CUDA graph keeps its own.
-struct Addresses {
-  static constexpr int kCapacity = 504;
-  void* values[kCapacity];
-};
-
-__global__ void store_addresses_kernel(void** out, const Addresses addresses) {
-  out[threadIdx.x] = addresses.values[threadIdx.x];
 }
 
 }  // namespace toolpin::adam
@@ -152,44 +161,35 @@ TOOLPIN_API int adam_chunk_bytes() { return kChunkBytes; }
 
 TOOLPIN_API int fused_adam_partial_count(int chunks) { return norm_blocks(chunks); }
 
-// Copies `grads`, in host memory, to `step->grads`.
-TOOLPIN_API int fused_adam_set_grads(const Step* step, void* const* grads, int device,
-                                     cudaStream_t stream) {
+TOOLPIN_API int fused_adam_words() { return Arguments::kWords; }
+
+TOOLPIN_API int fused_adam_words_per_group() { return Arguments::kWordsPerGroup; }
+
+// Writes the gradients' squared norm to `sums[0]`. Each batch's partial sums follow it.
+TOOLPIN_API int fused_adam_norm(const Step* step, const Batch* batches, int count, float* sums,
+                                int device, cudaStream_t stream) {
   toolpin::DeviceGuard guard;
   TOOLPIN_TRY(guard.select(device));
-  for (int first = 0; first < step->slot_count; first += Addresses::kCapacity) {
-    const int count = min(step->slot_count - first, Addresses::kCapacity);
-    Addresses addresses;
-    memcpy(addresses.values, grads + first, count * sizeof(void*));
-    store_addresses_kernel<<<1, count, 0, stream>>>(step->grads + first, addresses);
+  float* const partials = sums + 1;
+  int written = 0;
+  for (int i = count - 1; i >= 0; --i) {
+    const int blocks = norm_blocks(batches[i].chunk_count);
+    partial_norms_kernel<<<blocks, kNormThreads, 0, stream>>>({*step, batches[i]},
+                                                              partials + written);
     TOOLPIN_TRY(cudaGetLastError());
+    written += blocks;
   }
-  return cudaSuccess;
-}
-
-// Writes the gradients' squared norm to `sums[0]`. Partial sums follow it.
-TOOLPIN_API int fused_adam_norm(const Step* step, float* sums, int device, cudaStream_t stream) {
-  toolpin::DeviceGuard guard;
-  TOOLPIN_TRY(guard.select(device));
-  const int chunks = step->group_starts[step->group_count];
-  partial_norms_kernel<<<norm_blocks(chunks), kNormThreads, 0, stream>>>(*step, chunks, sums + 1);
-  TOOLPIN_TRY(cudaGetLastError());
-  total_norm_kernel<<<1, kTotalThreads, 0, stream>>>(sums + 1, norm_blocks(chunks), sums);
+  total_norm_kernel<<<1, kTotalThreads, 0, stream>>>(partials, written, sums);
   TOOLPIN_TRY(cudaGetLastError());
   return cudaSuccess;
 }
 
-TOOLPIN_API int fused_adam_step(const Step* step, uint32_t* readers, int device,
-                                cudaStream_t stream) {
+TOOLPIN_API int fused_adam_step(const Step* step, const Batch* batches, int count,
+                                uint32_t* readers, int device, cudaStream_t stream) {
   toolpin::DeviceGuard guard;
   TOOLPIN_TRY(guard.select(device));
-  for (int first = 0; first < step->group_count; first += kGroupsPerLaunch) {
-    const int end = min(first + kGroupsPerLaunch, step->group_count);
-    const int chunks = step->group_starts[end] - step->group_starts[first];
-    if (chunks == 0) continue;
-    Launch launch{*step, readers, step->group_starts[first], first, {}};
-    for (int g = first; g < end; ++g) launch.rates[g - first] = rates_of(step->groups[g]);
-    fused_adam_kernel<<<chunks, kThreads, 0, stream>>>(launch);
+  for (int i = 0; i < count; ++i) {
+    fused_adam_kernel<<<batches[i].chunk_count, kThreads, 0, stream>>>({*step, batches[i]}, readers);
     TOOLPIN_TRY(cudaGetLastError());
   }
   return cudaSuccess;

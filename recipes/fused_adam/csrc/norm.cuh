@@ -3,7 +3,7 @@
 // and on every replica.
 #pragma once
 
-#include "adam.h"
+#include "arguments.cuh"
 #include "toolpin/pack.cuh"
 
 namespace toolpin::adam {
@@ -54,10 +54,11 @@ __device__ __forceinline__ float sum_of_squares(Array grad, float factor, int be
   return sum;
 }
 
-__device__ __forceinline__ float norm_chunk(const Step& step, int32_t chunk) {
+__device__ __forceinline__ float norm_chunk(const Arguments& arguments, int32_t chunk) {
+  const Step& step = arguments.step;
   const int32_t index = step.slot_of_chunk[chunk];
   const Slot slot = step.slots[index];
-  void* grad = step.grads[index];
+  void* grad = arguments.grad_of_slot(index);
   if (!grad) return 0;
   const Span s = span_of(slot, grad, chunk);
   const float factor = unscaling_of(step);
@@ -69,9 +70,11 @@ __device__ __forceinline__ float norm_chunk(const Step& step, int32_t chunk) {
 
 // The last chunks come first, so that the update finds the first ones still in the L2 cache.
 __global__ void __launch_bounds__(kNormThreads)
-    partial_norms_kernel(const Step step, int chunks, float* partials) {
-  const int32_t chunk = chunks - 1 - int(blockIdx.x * kChunksPerNormBlock + threadIdx.x / kWarp);
-  const float sum = block_sum<kNormThreads>(chunk >= 0 ? norm_chunk(step, chunk) : 0.0f);
+    partial_norms_kernel(const Arguments arguments, float* partials) {
+  const Batch& batch = arguments.batch;
+  const int at = batch.chunk_count - 1 - int(blockIdx.x * kChunksPerNormBlock + threadIdx.x / kWarp);
+  const float own = at >= 0 ? norm_chunk(arguments, batch.first_chunk + at) : 0.0f;
+  const float sum = block_sum<kNormThreads>(own);
   if (threadIdx.x == 0) partials[blockIdx.x] = sum;
 }
 
