@@ -33,28 +33,31 @@ class Step(ctypes.Structure):
     _fields_ = (
         ("slots", ctypes.c_void_p),
         ("slot_of_chunk", ctypes.c_void_p),
+        ("grads", ctypes.c_void_p),
         ("grad_scale", ctypes.c_void_p),
         ("found_inf", ctypes.c_void_p),
         ("squared_norm", ctypes.c_void_p),
         ("ema_updates", ctypes.c_void_p),
-        ("grads", ctypes.c_void_p),
         ("groups", ctypes.c_char_p),
+        ("group_starts", ctypes.c_char_p),
         ("grad_factor", ctypes.c_float),
         ("max_grad_norm", ctypes.c_float),
         ("ema_rest", ctypes.c_float),
         ("slot_count", ctypes.c_int32),
-        ("chunk_count", ctypes.c_int32),
+        ("group_count", ctypes.c_int32),
     )
 
 
 class StepInputs(NamedTuple):
-    """All that can differ between two steps over the same tensors, besides the gradients."""
+    """All that can differ between two steps over the same tensors."""
 
+    grads: bytes  # an address for each of the optimizer's parameters; 0 if it has no gradient
     groups: Sequence[Mapping[str, Any]]
     adamw: bool
     grad_factor: float
     grad_scale: Tensor | None
     found_inf: Tensor | None
+    capturing: bool
     ema_decay: float = 1.0
     ema_updates: Tensor | None = None
 
@@ -91,49 +94,52 @@ class Kernel(ABC):
 
     recipe: ClassVar[str]
 
-    def __init__(self, device: torch.device, slots: Sequence[Slot], grads: array[int]) -> None:
-        """Each step reads `grads`: an address for each of the optimizer's parameters, or 0."""
+    def __init__(
+        self, device: torch.device, slots: Sequence[Slot], param_count: int, group_count: int
+    ) -> None:
         self.device = device
         self.library = _native.load(self.recipe)
+        self.grads, self.capturing = b"", False  # as last bound
         self._on_gpu = device.type != "cpu"
         self._scalars: list[Tensor] = []  # what `self.step` points to
         chunk_bytes = self.library.function("adam_chunk_bytes", ctypes.c_int)()
 
-        rows = [bytes(_SLOT.size)] * len(grads)
+        rows = [bytes(_SLOT.size)] * param_count
         slot_of_chunk = array("i")
+        group_starts = array("i")
         self.chunks: list[range] = []  # of each of `slots`
         for slot in slots:
-            first, chunk_size = len(slot_of_chunk), chunk_bytes // _widest_element(slot)
-            rows[slot.position] = _pack_slot(slot, first, chunk_size)
-            slot_of_chunk += array("i", [slot.position]) * max(
-                1, -(-slot.param.numel() // chunk_size)
-            )
-            self.chunks.append(range(first, len(slot_of_chunk)))
+            group_starts.extend([len(slot_of_chunk)] * (slot.group + 1 - len(group_starts)))
+            chunk_size = chunk_bytes // _widest_element(slot)
+            rows[slot.position] = _pack_slot(slot, len(slot_of_chunk), chunk_size)
+            chunks = max(1, -(-slot.param.numel() // chunk_size))
+            self.chunks.append(range(len(slot_of_chunk), len(slot_of_chunk) + chunks))
+            slot_of_chunk += array("i", [slot.position]) * chunks
+        group_starts.extend([len(slot_of_chunk)] * (group_count + 1 - len(group_starts)))
         self.chunk_count = len(slot_of_chunk)
 
         table = bytearray().join([*rows, slot_of_chunk.tobytes()])
         self.table = torch.frombuffer(table, dtype=torch.uint8).to(device, copy=True)
-        self._grads = grads
         self.step = Step(
             slots=self.table.data_ptr(),
-            slot_of_chunk=self.table.data_ptr() + len(grads) * _SLOT.size,
-            grads=grads.buffer_info()[0],
-            slot_count=len(grads),
-            chunk_count=self.chunk_count,
+            slot_of_chunk=self.table.data_ptr() + param_count * _SLOT.size,
+            group_starts=group_starts.tobytes(),
+            slot_count=param_count,
+            group_count=group_count,
         )
 
     def bind(self, inputs: StepInputs) -> None:
         """Bring this step's inputs to the device."""
-        groups, adamw, grad_factor, grad_scale, found_inf, ema_decay, ema_updates = inputs
-        step = self.step
         self._scalars.clear()
-        step.groups = b"".join([self._pack_group(group, adamw) for group in groups])
-        step.grad_scale = None if grad_scale is None else self._scalar(grad_scale)
-        step.found_inf = None if found_inf is None else self._scalar(found_inf)
-        step.ema_updates = None if ema_updates is None else self._scalar(ema_updates)
+        self.grads, self.capturing = inputs.grads, inputs.capturing
+        step, scalar = self.step, self._scalar
+        step.groups = b"".join([self._pack_group(group, inputs.adamw) for group in inputs.groups])
+        step.grad_scale = None if inputs.grad_scale is None else scalar(inputs.grad_scale)
+        step.found_inf = None if inputs.found_inf is None else scalar(inputs.found_inf)
+        step.ema_updates = None if inputs.ema_updates is None else scalar(inputs.ema_updates)
         step.squared_norm = None
-        step.grad_factor = grad_factor
-        step.ema_rest = 1 - ema_decay
+        step.grad_factor = inputs.grad_factor
+        step.ema_rest = 1 - inputs.ema_decay
 
     @abstractmethod
     def squared_norm(self) -> Tensor:

@@ -106,12 +106,21 @@ class AdamBase(torch.optim.Optimizer):
             raise RuntimeError(f"`state` is a `{type(state).__name__}`, not a `dict`")
         groups = [p if type(p := group["params"]) is list else list(p) for group in settings]
         plan = self._plan
-        if "cuda" in self._kernels and _cuda_in_use() and _is_capturing():
+        capturing = "cuda" in self._kernels and _cuda_in_use() and _is_capturing()
+        if capturing:
             plan, temporaries = self._capture(groups)
         elif plan is None or (temporaries := plan.locate(groups, state)) is None:
             plan, temporaries = self._replan(groups)
-        grad_scale, found_inf = getattr(self, "grad_scale", None), getattr(self, "found_inf", None)
-        self._run(plan, StepInputs(settings, self._adamw, grad_factor, grad_scale, found_inf))
+        inputs = StepInputs(
+            plan.grads.tobytes(),
+            settings,
+            self._adamw,
+            grad_factor,
+            getattr(self, "grad_scale", None),
+            getattr(self, "found_inf", None),
+            capturing,
+        )
+        self._run(plan, inputs)
         del temporaries
         plan.mark_changed(groups)
         return loss

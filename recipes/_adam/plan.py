@@ -45,6 +45,7 @@ class Plan:
         self._grad_dtypes = {slot.position: slot.grad_dtype for slot in slots}
         surveyed = _local_parts(groups, state) if self._ranks else (groups, state)
         self._watch = watcher(*surveyed)
+        self.grads = self._watch.addresses  # as `locate` last found them
 
         by_device: dict[torch.device, list[Slot]] = {}
         for slot in slots:
@@ -52,7 +53,7 @@ class Plan:
         # GPUs come first: they work on while the CPU does its share.
         self.devices = sorted(by_device, key=lambda device: device.type == "cpu")
         self._kernels = [
-            kernels[device.type](device, by_device[device], self._watch.addresses)
+            kernels[device.type](device, by_device[device], len(params), len(groups))
             for device in self.devices
         ]
         # Last, since taking a tensor's address can move it: that ends copy-on-write sharing.

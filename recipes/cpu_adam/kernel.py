@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
-from array import array
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Sequence
 
@@ -13,7 +12,7 @@ import torch
 from torch import Tensor
 
 from .. import _native
-from .._adam.abi import Kernel, Slot, Step
+from .._adam.abi import Kernel, Slot, Step, StepInputs
 
 _ISA_VARIABLE = "TOOLPIN_CPU_ISA"
 _IMPORTING_PROCESS = os.getpid()
@@ -51,8 +50,10 @@ def _fresh_thread(process: int) -> ThreadPoolExecutor:
 class CpuKernel(Kernel):
     recipe = "cpu_adam"
 
-    def __init__(self, device: torch.device, slots: Sequence[Slot], grads: array[int]) -> None:
-        super().__init__(device, slots, grads)
+    def __init__(
+        self, device: torch.device, slots: Sequence[Slot], param_count: int, group_count: int
+    ) -> None:
+        super().__init__(device, slots, param_count, group_count)
         self._isa = _available()[instruction_set()]
         elements = sum(slot.param.numel() for slot in slots)
         self._batch = max(1, min(64, _BATCH_ELEMENTS * self.chunk_count // max(1, elements)))
@@ -60,6 +61,10 @@ class CpuKernel(Kernel):
         arguments = (ctypes.POINTER(Step), ctypes.c_int, ctypes.c_int, ctypes.c_int)
         self._norm = self.library.function("cpu_adam_norm", None, *arguments, ctypes.c_void_p)
         self._update = self.library.function("cpu_adam_step", None, *arguments)
+
+    def bind(self, inputs: StepInputs) -> None:
+        super().bind(inputs)
+        self.step.grads = ctypes.cast(ctypes.c_char_p(self.grads), ctypes.c_void_p).value
 
     def squared_norm(self) -> Tensor:
         self._call(self._norm, self._sums.data_ptr())

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from array import array
 from typing import Callable, Sequence
 
 import torch
@@ -26,8 +25,10 @@ _current_device = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device
 class CudaKernel(Kernel):
     recipe = "fused_adam"
 
-    def __init__(self, device: torch.device, slots: Sequence[Slot], grads: array[int]) -> None:
-        super().__init__(device, slots, grads)
+    def __init__(
+        self, device: torch.device, slots: Sequence[Slot], param_count: int, group_count: int
+    ) -> None:
+        super().__init__(device, slots, param_count, group_count)
 
         def ask(name: str, *values: int) -> int:
             types = [ctypes.c_int] * len(values)
@@ -38,12 +39,12 @@ class CudaKernel(Kernel):
         sums = 1 + sum(ask("partial_count", batch.chunk_count) for batch in batches)
         self._sums = torch.empty(sums, dtype=torch.float32, device=device)
         self._squared_norm = self._sums[0]
-        self._readers = torch.zeros(len(grads), dtype=torch.int32, device=device)
+        self._readers = torch.zeros(param_count, dtype=torch.int32, device=device)
         self._index = device.index
         self._stream: int | None = None
 
         pointer, number = ctypes.c_void_p, ctypes.c_int
-        types = (pointer, pointer, number, pointer, number, pointer)
+        types = (pointer, pointer, number, pointer, number, pointer, pointer)
         fixed = (ctypes.addressof(self.step), ctypes.addressof(self._batches), len(batches))
         self._norm, self._update = (
             functools.partial(
@@ -60,7 +61,7 @@ class CudaKernel(Kernel):
     def update(self) -> None:
         self._launch(self._update)
 
-    def _launch(self, entry: Callable[[int], int]) -> None:
+    def _launch(self, entry: Callable[[bytes, int], int]) -> None:
         if _current_device() != self._index:
             # Unlike the library's own guard, torch's creates no context on the device it restores.
             with torch.cuda.device(self._index):
@@ -70,9 +71,9 @@ class CudaKernel(Kernel):
         if stream != self._stream:
             # Or the allocator could reuse them while this stream still reads them. A kernel that
             # was captured is never freed before its optimizer.
-            if not torch.cuda.is_current_stream_capturing():
+            if not self.capturing:
                 for tensor in (self.table, self._readers, self._sums):
                     tensor.record_stream(torch.cuda.current_stream())
             self._stream = stream
-        if code := entry(stream):
+        if code := entry(self.grads, stream):
             self.library.check(code, self.device)

@@ -5,7 +5,7 @@ import weakref
 import pytest
 import torch
 from adam_support import checked_step, fill_grads
-from toolpin_kernels import _internals, _survey
+from toolpin_kernels import _internals, _native, _survey
 
 
 @pytest.fixture(autouse=True, params=["fastest", "stable", "python"])
@@ -197,6 +197,35 @@ def test_groups_edited_between_steps(running, backend):
     checked_step(optimizer)
     first, second = (group["params"] for group in optimizer.param_groups)
     second.insert(0, first.pop())
+    checked_step(optimizer)
+
+
+def test_a_group_may_hold_a_tuple(running):
+    params, optimizer = running
+    optimizer.param_groups[0]["params"] = tuple(params)
+    checked_step(optimizer)
+
+
+def test_only_updated_parameters_get_a_new_version(backend):
+    params = backend.params(*[2] * 110)
+    cuts = [params[:1], [], params[1:70], params[70:]]
+    optimizer = backend.optimizer([{"params": cut} for cut in cuts])
+    optimizer.step()
+    for param in params[::3]:
+        param.grad = None
+    before = [param._version for param in params]
+    optimizer.step()
+    advances = [param._version - version for param, version in zip(params, before)]
+    assert advances == [int(param.grad is not None) for param in params]
+
+
+@pytest.mark.skipif(_native.TORCH_VERSION < (2, 5), reason="older torch cannot mark them")
+def test_inference_tensors(backend):
+    with torch.inference_mode():
+        param = torch.randn(5, device=backend.device)
+        fill_grads([param])
+        optimizer = backend.optimizer([param])
+        checked_step(optimizer)
     checked_step(optimizer)
 
 

@@ -156,7 +156,16 @@ def test_contestants_take_turns_and_only_their_calls_are_on_the_clock(package, m
     b = timing.Contestant(lambda: log.append(("b", 3)), before=lambda: log.append(("", 100)))
     found = timing.race([a, b], torch.device("cpu"), timing.Effort(3, 0, 1, 0))
     assert [(each.median, each.samples) for each in found] == [(2, 3), (3, 3)]
-    assert "".join(name for name, _ in log) == "ab" + "ab" + "ba" + "ab"
+    assert "".join(name for name, _ in log) == "aabb" + "ab" + "ba" + "ab"
+
+
+def test_a_slow_first_call_does_not_shorten_the_samples(package, monkeypatch):
+    timing = package.module("bench.timing")
+    log = []
+    monkeypatch.setattr(timing, "perf_counter", lambda: sum(log))
+    slow_at_first = timing.Contestant(lambda: log.append(1 if log else 50))
+    timing.race([slow_at_first], torch.device("cpu"), timing.Effort(3, 0, 10, 0))
+    assert len(log) == 2 + 3 * 10
 
 
 @pytest.mark.parametrize(

@@ -208,6 +208,22 @@ def test_freed_storage_is_refused(device):
         causal_softmax(x)
 
 
+@pytest.mark.parametrize("start", [0, 1])
+@pytest.mark.parametrize("freed", ["y", "grad"])
+def test_freed_storage_is_refused_in_the_backward_pass(device, freed, start):
+    y = causal_softmax(scores(4, device=device).requires_grad_())
+    grad = scores(2, 4, device=device)[start]
+    (y if freed == "y" else grad).untyped_storage().resize_(0)
+    with pytest.raises(RuntimeError, match="freed"):
+        y.backward(grad)
+
+
+def test_a_saved_result_may_come_back_in_another_layout(device):
+    x, grad = scores(2, 3, 24, device=device)
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: t.mT.contiguous(), lambda t: t.mT):
+        verify(x, grad)
+
+
 def test_editing_the_result_is_noticed(device):
     y = causal_softmax(scores(4, device=device).requires_grad_())
     y.mul_(2)

@@ -59,6 +59,16 @@ def test_more_gradients_than_one_launch_carries(gpu):
         assert torch.equal(moments, torch.cat([param.grad for param in params]))
 
 
+@pytest.mark.parametrize("group_size", [1, 7, 1100])
+def test_clipping_across_launches(gpu, group_size):
+    params = gpu.params(*[3, 5000] * 550)
+    starts = range(0, len(params), group_size)
+    groups = [{"params": params[i : i + group_size], "lr": 0.01 + i / 1e4} for i in starts]
+    for param in params[::5]:
+        param.grad = None
+    checked_step(gpu.optimizer(groups, max_grad_norm=1.0))
+
+
 def test_every_block_of_a_large_tensor_sees_the_same_step_count(gpu):
     optimizer = gpu.optimizer(gpu.params(20_000_001))
     for _ in range(3):

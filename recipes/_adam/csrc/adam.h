@@ -41,25 +41,26 @@ struct Group {
 static_assert(sizeof(Group) == 56);
 
 // Every slot is cut into chunks, the unit of work of a block or a thread. A slot has at least one,
-// so that an empty tensor's step advances too. Chunks are numbered in order of slot.
+// so that an empty tensor's step advances too. Chunks are numbered in order of group.
 struct Step {
   // In the memory of the device:
   const Slot* slots;
   const int32_t* slot_of_chunk;
+  void** grads;               // one a slot, null where absent; a kernel may take them otherwise
   const float* grad_scale;    // gradients are divided by it; may be null
   const float* found_inf;     // nothing changes if it is nonzero; may be null
   const float* squared_norm;  // of all gradients, after scaling; null for no clipping
   const float* ema_updates;   // steps before this one; null for no warm-up
   // In the memory of the host:
-  void* const* grads;  // one a slot; null where the gradient is absent
   const Group* groups;
-  float grad_factor;  // gradients are multiplied by it
+  const int32_t* group_starts;  // each group's first chunk, then the number of chunks
+  float grad_factor;            // gradients are multiplied by it
   float max_grad_norm;
   float ema_rest;  // 1 - ema_decay
   int32_t slot_count;
-  int32_t chunk_count;
+  int32_t group_count;
 };
-static_assert(sizeof(Step) == 88);
+static_assert(sizeof(Step) == 96);
 
 // A group in fp32. Differences and logarithms are taken in double first: 1 - 0.999f is wrong in
 // its fifth digit.

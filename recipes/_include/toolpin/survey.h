@@ -9,8 +9,8 @@
 
 namespace toolpin {
 
-// The chain of one tensor. It only guides prefetches, so a stale or wrong one costs time and changes
-// no result.
+// The chain of one tensor. It only guides prefetches, so a stale or wrong one costs time and
+// changes no result.
 struct Footprint {
   void *object, *impl, *storage;
 };
@@ -103,11 +103,11 @@ class Fingerprint {
   uint64_t hash_ = kSeed;
 };
 
-// Calls `visit(objects, size, first)` for each batch of the items in a list of lists, so that it can
-// take each link of the chain for a whole batch at a time. Returns false as soon as `visit` does, or
-// unless there are `watch.count` items.
 constexpr int kBatch = 32;
 
+// Calls `visit(objects, size, first)` for each batch of the items in a list of lists, so that it
+// can take each link of the chain for a whole batch at a time. Returns whether every call returned
+// true and there were `watch.count` items.
 template <typename Visit>
 TOOLPIN_HOST_INLINE bool for_batches(const Watch& watch, void* lists, Visit visit) {
   const Interpreter& python = *watch.python;

@@ -98,7 +98,7 @@ static double norm_chunk(SumOfSquares sum_of_squares, const Step& step, int32_t 
 // Threads take `batch` chunks at a time.
 template <typename Work>
 static void for_each_chunk(const Step& step, int threads, int batch, Work work) {
-  const int32_t chunks = step.chunk_count;
+  const int32_t chunks = step.group_starts[step.group_count];
 #pragma omp parallel for schedule(dynamic, batch) num_threads(threads) \
     if (threads > 1 && chunks > batch)
   for (int32_t chunk = 0; chunk < chunks; ++chunk) work(chunk);
@@ -126,7 +126,7 @@ TOOLPIN_API void cpu_adam_norm(const Step* step, int isa, int threads, int batch
     partials[chunk] = norm_chunk(sum_of_squares, *step, chunk);
   });
   double total = 0;
-  for (int32_t i = 0; i < step->chunk_count; ++i) total += partials[i];
+  for (int32_t i = 0; i < step->group_starts[step->group_count]; ++i) total += partials[i];
   sums[0] = total;
 }
 

@@ -1,5 +1,6 @@
 // The arguments of one launch. Gradients' addresses and hyperparameters travel in them: they are
-// copied during the launch, so nothing on the host has to outlive it, and a CUDA graph keeps its own.
+// copied during the launch, so nothing on the host has to outlive it, and a CUDA graph keeps its
+// own.
 #pragma once
 
 #include <string.h>
@@ -16,7 +17,7 @@ struct Batch {
 };
 
 struct Arguments {
-  static constexpr int kWords = 496;
+  static constexpr int kWords = 494;
   static constexpr int kWordsPerGroup = sizeof(Rates) / sizeof(void*);
 
   Step step;
@@ -26,11 +27,11 @@ struct Arguments {
     void* words[kWords];
   };
 
-  Arguments(const Step& step, const Batch& batch) : step(step), batch(batch) {
+  Arguments(const Step& step, const Batch& batch, void* const* grads) : step(step), batch(batch) {
     for (int g = 0; g < batch.group_count; ++g) {
       rates[g] = rates_of(step.groups[batch.first_group + g]);
     }
-    memcpy(words + batch.group_count * kWordsPerGroup, step.grads + batch.first_slot,
+    memcpy(words + batch.group_count * kWordsPerGroup, grads + batch.first_slot,
            batch.slot_count * sizeof(void*));
   }
 

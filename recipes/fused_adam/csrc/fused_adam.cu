@@ -9,7 +9,8 @@ namespace toolpin::adam {
 
 constexpr int kThreads = 512;
 constexpr int kBlocksPerSm = 2;
-// Two 16-byte accesses a thread to each array: the best across dtypes on an H100.
+// Two 16-byte accesses a thread to each array: the best across dtypes on an H100, and within a
+// point or two of the best on an H200.
 constexpr int kChunkBytes = 16384;
 static_assert((kChunkBytes & (kChunkBytes - 1)) == 0, "chunks are counted with a shift");
 
@@ -83,8 +84,8 @@ __device__ __forceinline__ int packed_count(const Span& s) {
   return any % 16 == 0 ? s.count & ~7 : 0;
 }
 
-// Worth one to three points of bandwidth on an H100. With five fp32 arrays, the running blocks ask
-// for more than the L2 cache keeps until they read it, and it is a loss.
+// Worth up to four points of bandwidth on an H100. With fp32 moments and an average, the running
+// blocks ask for more than the L2 cache keeps until they read it, and it is a loss.
 __device__ __forceinline__ void prefetch_span(const Span& s) {
   if (s.shadow.data && s.exp_avg.dtype == Dtype::Float32) return;
   const int count = packed_count(s);
@@ -96,26 +97,31 @@ __device__ __forceinline__ void prefetch_span(const Span& s) {
   prefetch_to_l2(s.shadow, count);
 }
 
-// Halves take twice the arithmetic for each byte, and choosing each conversion at run time would
-// cost three points of bandwidth.
+// For the usual spans, whose parameter, gradient and moments have one dtype. Choosing each
+// conversion at run time would cost halves three or four points of bandwidth.
 template <Dtype kDtype>
-__device__ __forceinline__ void update_halves(Span s, const Coefficients& c, int end) {
+__device__ __forceinline__ void update_uniform(Span s, const Coefficients& c, int end) {
   s.param.dtype = s.grad.dtype = s.exp_avg.dtype = s.exp_avg_sq.dtype = kDtype;
-  update_range<8>(s, c, 0, end);
+  s.master.data = nullptr;
+  if (kDtype == Dtype::Float32 || s.shadow.data) {
+    update_range<4>(s, c, 0, end);
+  } else {
+    update_range<8>(s, c, 0, end);
+  }
 }
 
 // Takes as many elements at a time as make 16 bytes of the widest array, and the rest singly.
 __device__ __forceinline__ void update_span(const Span& s, const Coefficients& c) {
   const Dtype dtype = s.param.dtype;
-  const bool uniform =
-      s.grad.dtype == dtype && s.exp_avg.dtype == dtype && !s.master.data && !s.shadow.data;
   const int packed = packed_count(s);
-  if (uniform && dtype == Dtype::BFloat16) {
-    update_halves<Dtype::BFloat16>(s, c, packed);
-  } else if (uniform && dtype == Dtype::Float16) {
-    update_halves<Dtype::Float16>(s, c, packed);
-  } else {
+  if (s.grad.dtype != dtype || s.exp_avg.dtype != dtype || s.master.data) {
     update_range<4>(s, c, 0, packed);
+  } else if (dtype == Dtype::Float32) {
+    update_uniform<Dtype::Float32>(s, c, packed);
+  } else if (dtype == Dtype::BFloat16) {
+    update_uniform<Dtype::BFloat16>(s, c, packed);
+  } else {
+    update_uniform<Dtype::Float16>(s, c, packed);
   }
   update_range<1>(s, c, packed, s.count);
 }
@@ -165,17 +171,19 @@ TOOLPIN_API int fused_adam_words() { return Arguments::kWords; }
 
 TOOLPIN_API int fused_adam_words_per_group() { return Arguments::kWordsPerGroup; }
 
+// In both of these, `grads` is in host memory and has an address for each slot.
+
 // Writes the gradients' squared norm to `sums[0]`. Each batch's partial sums follow it.
 TOOLPIN_API int fused_adam_norm(const Step* step, const Batch* batches, int count, float* sums,
-                                int device, cudaStream_t stream) {
+                                int device, void* const* grads, cudaStream_t stream) {
   toolpin::DeviceGuard guard;
   TOOLPIN_TRY(guard.select(device));
   float* const partials = sums + 1;
   int written = 0;
   for (int i = count - 1; i >= 0; --i) {
     const int blocks = norm_blocks(batches[i].chunk_count);
-    partial_norms_kernel<<<blocks, kNormThreads, 0, stream>>>({*step, batches[i]},
-                                                              partials + written);
+    const Arguments arguments(*step, batches[i], grads);
+    partial_norms_kernel<<<blocks, kNormThreads, 0, stream>>>(arguments, partials + written);
     TOOLPIN_TRY(cudaGetLastError());
     written += blocks;
   }
@@ -185,11 +193,13 @@ TOOLPIN_API int fused_adam_norm(const Step* step, const Batch* batches, int coun
 }
 
 TOOLPIN_API int fused_adam_step(const Step* step, const Batch* batches, int count,
-                                uint32_t* readers, int device, cudaStream_t stream) {
+                                uint32_t* readers, int device, void* const* grads,
+                                cudaStream_t stream) {
   toolpin::DeviceGuard guard;
   TOOLPIN_TRY(guard.select(device));
   for (int i = 0; i < count; ++i) {
-    fused_adam_kernel<<<batches[i].chunk_count, kThreads, 0, stream>>>({*step, batches[i]}, readers);
+    const Arguments arguments(*step, batches[i], grads);
+    fused_adam_kernel<<<batches[i].chunk_count, kThreads, 0, stream>>>(arguments, readers);
     TOOLPIN_TRY(cudaGetLastError());
   }
   return cudaSuccess;

@@ -72,7 +72,8 @@ __device__ __forceinline__ float norm_chunk(const Arguments& arguments, int32_t 
 __global__ void __launch_bounds__(kNormThreads)
     partial_norms_kernel(const Arguments arguments, float* partials) {
   const Batch& batch = arguments.batch;
-  const int at = batch.chunk_count - 1 - int(blockIdx.x * kChunksPerNormBlock + threadIdx.x / kWarp);
+  const int warp = blockIdx.x * kChunksPerNormBlock + threadIdx.x / kWarp;
+  const int at = batch.chunk_count - 1 - warp;
   const float own = at >= 0 ? norm_chunk(arguments, batch.first_chunk + at) : 0.0f;
   const float sum = block_sum<kNormThreads>(own);
   if (threadIdx.x == 0) partials[blockIdx.x] = sum;
