@@ -25,6 +25,8 @@ _NO_FIELDS = (0,) * 5
 
 
 class Interpreter(ctypes.Structure):
+    """Mirrors Interpreter in tensor.h."""
+
     _fields_ = (
         ("list_size", ctypes.c_void_p),
         ("list_item", ctypes.c_void_p),
@@ -47,6 +49,8 @@ class Interpreter(ctypes.Structure):
 
 
 class _Geometry(ctypes.Structure):
+    """Mirrors Geometry in tensor.h."""
+
     _fields_ = (
         ("dim", ctypes.c_int64),
         ("sizes", ctypes.c_int64 * 5),
@@ -60,6 +64,8 @@ class _Geometry(ctypes.Structure):
 
 
 class _Memory(ctypes.Structure):
+    """Mirrors Memory in tensor.h."""
+
     _fields_ = (
         ("data", ctypes.c_void_p),
         ("deleter", ctypes.c_void_p),
@@ -150,12 +156,12 @@ def _find_version(start: int, end: int) -> tuple[int, int] | None:
     if len(found) != 1:
         return None
     at, counter = found[0]
-    halves = (ctypes.c_uint32 * (2 * _HEAD_WORDS)).from_address(counter)
-    places = set(range(len(halves)))
-    for _ in range(3):
-        base.zero_()
-        places = {place for place in places if halves[place] == base._version}
-    return (at * _WORD, places.pop() * 4) if len(places) == 1 else None
+    # The version follows the bookkeeping. Trying the places in order reads nothing beyond it.
+    for place in range(_WORD, _HEAD_WORDS * _WORD, _WORD):
+        version = ctypes.c_uint32.from_address(counter + place)
+        if all(base.zero_()._version == version.value for _ in range(3)):
+            return at * _WORD, place
+    return None
 
 
 def _find_fields(libtorch: ctypes.CDLL) -> tuple[int, ...]:

@@ -38,6 +38,7 @@ class Watch:
             `EMPTY_ADDRESS` if it has none, and 0 if it is not a tensor.
         layouts: For each, a hash of dtype, device, sizes, strides, the size of the storage and the
             offset into it; `UNREADABLE` if it has no plain memory, and 0 if it is not a tensor.
+            Where torch is not asked for the address, it also covers who owns the memory.
         familiar: For each, a layout that the owner of the watch has accepted.
     """
 

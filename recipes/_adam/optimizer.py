@@ -18,6 +18,9 @@ from .state import Extras, conform, param_problem
 _UNSUPPORTED_IN_GROUPS = ("amsgrad", "maximize", "differentiable")
 _NOT_PER_GROUP = ("max_grad_norm", "ema_decay")
 
+_is_traced: Callable[[], bool] = getattr(
+    getattr(torch, "compiler", None), "is_dynamo_compiling", lambda: False
+)
 _cuda_in_use: Callable[[], bool] = torch.cuda.is_initialized
 _is_capturing: Callable[[], bool] = getattr(
     torch._C, "_cuda_isCurrentStreamCapturing", torch.cuda.is_current_stream_capturing
@@ -98,6 +101,9 @@ class AdamBase(torch.optim.Optimizer):
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
+        if _is_traced():
+            torch.compiler.disable(self._step)(None, grad_factor)  # type: ignore[no-untyped-call]
+            return loss
 
         # After a backward pass little of this code is in cache, and each call before the launch
         # costs about a microsecond: the usual way is kept flat.
@@ -121,7 +127,7 @@ class AdamBase(torch.optim.Optimizer):
             capturing,
         )
         self._run(plan, inputs)
-        del temporaries
+        del temporaries  # The kernels have their addresses only.
         plan.mark_changed(groups)
         return loss
 

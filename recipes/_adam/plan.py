@@ -56,7 +56,8 @@ class Plan:
             kernels[device.type](device, by_device[device], len(params), len(groups))
             for device in self.devices
         ]
-        # Last, since taking a tensor's address can move it: that ends copy-on-write sharing.
+        # Last and twice, since taking an address ends copy-on-write sharing and so moves a tensor.
+        self._watch.fingerprint(*surveyed)
         self._fingerprint = self._watch.fingerprint(*surveyed)
 
     def _make_slots(
@@ -136,8 +137,9 @@ class Plan:
             usable = checks.laid_out_like(param, grad, grad.dtype)
             if usable is grad:
                 watch.familiar[position] = watch.layouts[position]
-            elif usable.numel():
+            else:
                 temporaries.append(usable)
+            if usable.numel():
                 watch.addresses[position] = usable.data_ptr()
         return temporaries
 

@@ -85,7 +85,7 @@ def backward_in_autograd(grad: Tensor, y: Tensor, scale: float) -> Tensor:
 
 
 def _plain_address(tensor: Tensor) -> int:
-    """The address of a GPU tensor that fills its storage in order from the start; otherwise 0."""
+    """The address of a contiguous GPU tensor, or 0. Without an offset, freed storage gives 0."""
     plain = tensor.is_cuda and tensor.is_contiguous()
     return tensor.data_ptr() if plain and not (tensor.is_neg() or tensor.storage_offset()) else 0
 

@@ -6,6 +6,7 @@ import pickle
 import pytest
 import torch
 from adam_support import checked_step, clones, fill_grads, grad_scaler, saved, step_together
+from toolpin_kernels import _native
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 
@@ -159,6 +160,17 @@ def test_a_copy_keeps_the_options_and_updates_its_own_tensors(backend, duplicate
     assert torch.equal(twins[0], params[0])
     assert twin.max_grad_norm == 0.1
     assert twin.state[twins[0]]["step"] == 3
+
+
+@pytest.mark.skipif(_native.TORCH_VERSION < (2, 4), reason="needs a later torch.compile")
+@pytest.mark.filterwarnings("error:Dynamo does not know")
+def test_a_compiled_function_may_take_every_step(backend):
+    params = backend.params(9, 5000)
+    optimizer = backend.optimizer(params)
+    step = torch.compile(lambda: optimizer.step(), backend="eager")
+    for _ in range(3):
+        fill_grads(params)
+        checked_step(optimizer, step=step)
 
 
 def test_step_hooks_run_once(backend):

@@ -111,6 +111,25 @@ def test_a_copy_on_write_clone_keeps_its_values(running, key):
     assert not torch.equal(tensor, before)
 
 
+@pytest.mark.skipif(not hasattr(torch, "_lazy_clone"), reason="needs copy-on-write tensors")
+def test_frozen_views_of_a_copy_on_write_buffer(backend):
+    flat = torch.randn(64, device=backend.device)
+    frozen, lazy = [torch.nn.Parameter(half) for half in flat.chunk(2)], torch._lazy_clone(flat)
+    checked_step(backend.optimizer([*frozen, *backend.params(3)]))
+    assert torch.equal(lazy, flat)
+
+
+@pytest.mark.skipif(
+    not hasattr(torch._C, "_set_storage_data_ptr_access_error_msg"), reason="needs a later torch"
+)
+def test_a_gradient_that_torch_has_invalidated_is_refused(backend):
+    (param,) = backend.params(5)
+    storage = param.grad.untyped_storage()
+    torch._C._set_storage_data_ptr_access_error_msg(storage._cdata, "overwritten by a replay")
+    with pytest.raises(RuntimeError, match="overwritten by a replay"):
+        backend.optimizer([param]).step()
+
+
 def test_a_module_cast_between_steps(backend):
     model = torch.nn.Linear(8, 8).to(backend.device)
     optimizer = backend.optimizer(model.parameters(), master_weights=True)
@@ -200,6 +219,21 @@ def test_groups_edited_between_steps(running, backend):
     checked_step(optimizer)
 
 
+def test_reordering_is_noticed_whatever_the_addresses(backend):
+    # The pair whose addresses cancel out their identities, in a hash that merely XORs the two.
+    flat = torch.zeros(1 << 22, device=backend.device)
+    spare = [torch.nn.Parameter(flat[:1].clone()) for _ in range(200)]
+    first, second = min(zip(spare, spare[1:]), key=lambda pair: id(pair[0]) ^ id(pair[1]))
+    start = -flat.data_ptr() % (1 << 22) // 4
+    first.data, second.data = flat[start:][:1], flat[start + (id(first) ^ id(second)) // 4 :][:1]
+    assert first.data_ptr() ^ second.data_ptr() == id(first) ^ id(second)
+    fill_grads([first, second])
+    optimizer = backend.optimizer([first, second])
+    optimizer.step()
+    optimizer.param_groups[0]["params"].reverse()
+    checked_step(optimizer)
+
+
 def test_a_group_may_hold_a_tuple(running):
     params, optimizer = running
     optimizer.param_groups[0]["params"] = tuple(params)
@@ -248,6 +282,9 @@ DAMAGE = {
     "sparse": lambda p, state: setattr(p, "grad", p.grad.to_sparse()),
     r"gradient .* has shape \(10,\)": lambda p, state: setattr(p.grad, "data", p.grad[:10]),
     "gradient .* no memory": lambda p, state: p.grad.untyped_storage().resize_(0),
+    "gradient of parameter 1 .* no memory": lambda p, state: setattr(
+        p, "grad", torch._efficientzerotensor(p.shape, device=p.device)
+    ),
     "^parameter 1 of group 0 has no memory": lambda p, state: p.untyped_storage().resize_(0),
     "`exp_avg` .* no memory": lambda p, state: state["exp_avg"].untyped_storage().resize_(0),
     r"`exp_avg` .* has shape \(5000,\)": lambda p, state: _shrink(p),

@@ -46,7 +46,7 @@ struct Step {
   // In the memory of the device:
   const Slot* slots;
   const int32_t* slot_of_chunk;
-  void** grads;               // one a slot, null where absent; a kernel may take them otherwise
+  void** grads;               // one a slot, null where absent; GPU launches carry their own
   const float* grad_scale;    // gradients are divided by it; may be null
   const float* found_inf;     // nothing changes if it is nonzero; may be null
   const float* squared_norm;  // of all gradients, after scaling; null for no clipping

@@ -38,7 +38,7 @@ TOOLPIN_HOST_INLINE void prefetch(void* object, intptr_t offset) {
   __builtin_prefetch(field_at(object, offset));
 }
 
-// The first and the last byte that is read of a TensorImpl, and every cache line between.
+// Every cache line of a TensorImpl from its storage, at byte 16, to the end of its Geometry.
 TOOLPIN_HOST_INLINE void prefetch_impl(void* impl) {
   prefetch(impl, 16), prefetch(impl, 80), prefetch(impl, 144), prefetch(impl, 171);
 }
@@ -57,9 +57,9 @@ class Fingerprint {
     void *row_key, *row, *key, *value;
     for (intptr_t at_row = 0; python_.dict_next(table, &at_row, &row_key, &row);) {
       if (!is_instance(python_, row, python_.dict_type)) continue;
-      // In a tensor's footprint, these make the prefetches fall on the dict and its first entries.
-      void* entries = pointer_at(row, kEntriesHint);
-      pass({field_at(row, -8), field_at(entries, -80), field_at(row, 24)});
+      // Shifted so that the prefetches meant for a tensor fall on bytes 8 and 40 of the dict, and
+      // on the first lines of its entries.
+      pass({field_at(row, -8), field_at(pointer_at(row, kEntriesHint), -80), field_at(row, 24)});
       for (intptr_t at = 0; python_.dict_next(row, &at, &key, &value);) {
         add(mix(kSeed, word_of(row_key), word_of(key)), value);
       }
@@ -70,7 +70,7 @@ class Fingerprint {
     const intptr_t length = python_.list_size(list);
     for (intptr_t i = 0; i < length; ++i) {
       void* item = python_.list_item(list, i);
-      add(word_of(item), item);
+      add(mix(kSeed, word_of(item), 0), item);
     }
     hash_ = mix(hash_, kSeed, length);
   }
@@ -78,6 +78,7 @@ class Fingerprint {
  private:
   static constexpr int kAhead = 16;
 
+  // `label` must be a hash: a bare pointer could cancel against the tensor's address.
   TOOLPIN_HOST_INLINE void add(uint64_t label, void* object) {
     void* tensor = handle_of(python_, object);
     void* impl = tensor ? pointer_at(tensor, 0) : nullptr;
