@@ -40,7 +40,10 @@ class Watch:
             offset into it; `UNREADABLE` if it has no plain memory, and 0 if it is not a tensor.
             Where torch is not asked for the address, it also covers who owns the memory.
         familiar: For each, a layout that the owner of the watch has accepted.
+        handle: The address of a `Watch` of survey.h, if every function there can take it; or 0.
     """
+
+    handle = 0
 
     def __init__(self, groups: Groups, state: dict[Any, Any]) -> None:
         count = sum(map(len, groups))
@@ -142,6 +145,7 @@ class NativeWatch(Watch):
         )
         self._watch = _Watch(ctypes.pointer(interpreter), trail, length - 1, count, *arrays)
         self._address = ctypes.addressof(self._watch)
+        self.handle = self._address if self.reads_fields and self.reads_gradients else 0
 
         def function(name: str, result: Any, *more: Any) -> Any:
             arguments = (ctypes.c_void_p, ctypes.py_object, *more)

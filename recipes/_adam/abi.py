@@ -6,12 +6,13 @@ import ctypes
 import struct
 from abc import ABC, abstractmethod
 from array import array
-from typing import Any, ClassVar, Mapping, NamedTuple, Sequence
+from typing import Any, ClassVar, Mapping, NamedTuple, Protocol, Sequence
 
 import torch
 from torch import Tensor
 
 from .. import _native
+from .._survey import Groups, Watch
 from .sharding import local
 
 _SLOT = struct.Struct("=6Qq2i3Bxid")
@@ -85,6 +86,24 @@ def _widest_element(slot: Slot) -> int:
     return 4 if torch.float32 in dtypes or "shadow" in slot.state else 2
 
 
+class Shortcut(Protocol):
+    """A whole step in one native call, for a plan with one kernel and no averages or shards."""
+
+    squared_norm: Tensor
+    """Of the last step that clipped."""
+
+    def step(
+        self,
+        settings: Sequence[Mapping[str, Any]],
+        groups: Groups,
+        state: dict[Tensor, Any],
+        adamw: bool,
+        grad_factor: float,
+        max_grad_norm: float | None,
+    ) -> bool:
+        """Survey, update and tell autograd. Return False, with nothing done, if anything is new."""
+
+
 class Kernel(ABC):
     """One device's kernel, bound to a table of the tensors there. It keeps none of them alive.
 
@@ -130,10 +149,9 @@ class Kernel(ABC):
 
     def bind(self, inputs: StepInputs) -> None:
         """Bring this step's inputs to the device."""
-        self._scalars.clear()
         self.grads, self.capturing = inputs.grads, inputs.capturing
         step, scalar = self.step, self._scalar
-        step.groups = b"".join([self._pack_group(group, inputs.adamw) for group in inputs.groups])
+        step.groups = self.pack_groups(inputs.groups, inputs.adamw)
         step.grad_scale = None if inputs.grad_scale is None else scalar(inputs.grad_scale)
         step.found_inf = None if inputs.found_inf is None else scalar(inputs.found_inf)
         step.ema_updates = None if inputs.ema_updates is None else scalar(inputs.ema_updates)
@@ -154,21 +172,23 @@ class Kernel(ABC):
     def update(self) -> None:
         """Start to update every tensor of the table that has a gradient."""
 
-    def _pack_group(self, group: Mapping[str, Any], adamw: bool) -> bytes:
-        lr, lr_on_device = group["lr"], 0
-        if self._on_gpu and type(lr) is not float and getattr(lr, "is_cuda", False):
-            lr, lr_on_device = 0.0, self._scalar(lr)
-        beta1, beta2 = group["betas"]
-        return _GROUP.pack(
-            lr_on_device,
-            lr,
-            beta1,
-            beta2,
-            group["eps"],
-            group["weight_decay"],
-            bool(adamw),
-            bool(group["bias_correction"]),
-        )
+    def shortcut(self, watch: Watch, fingerprint: int) -> Shortcut | None:
+        """Return one that holds while `watch` finds this fingerprint, if this kernel has any."""
+        return None
+
+    def pack_groups(self, groups: Sequence[Mapping[str, Any]], adamw: bool) -> bytes:
+        """Let go of the last step's numbers on the device, and return this one's `Group`s."""
+        self._scalars.clear()
+        packed = []
+        for group in groups:
+            lr, lr_on_device = group["lr"], 0
+            if self._on_gpu and type(lr) is not float and getattr(lr, "is_cuda", False):
+                lr, lr_on_device = 0.0, self._scalar(lr)
+            beta1, beta2 = group["betas"]
+            numbers = (lr, beta1, beta2, group["eps"], group["weight_decay"])
+            switches = (bool(adamw), bool(group["bias_correction"]))
+            packed.append(_GROUP.pack(lr_on_device, *numbers, *switches))
+        return b"".join(packed)
 
     def _scalar(self, value: Tensor | float) -> int:
         """Return the address of `value` as one fp32 number on this device."""

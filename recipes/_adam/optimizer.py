@@ -21,10 +21,6 @@ _NOT_PER_GROUP = ("max_grad_norm", "ema_decay")
 _is_traced: Callable[[], bool] = getattr(
     getattr(torch, "compiler", None), "is_dynamo_compiling", lambda: False
 )
-_cuda_in_use: Callable[[], bool] = torch.cuda.is_initialized
-_is_capturing: Callable[[], bool] = getattr(
-    torch._C, "_cuda_isCurrentStreamCapturing", torch.cuda.is_current_stream_capturing
-)
 
 
 class AdamBase(torch.optim.Optimizer):
@@ -111,22 +107,23 @@ class AdamBase(torch.optim.Optimizer):
         if not isinstance(state, dict):
             raise RuntimeError(f"`state` is a `{type(state).__name__}`, not a `dict`")
         groups = [p if type(p := group["params"]) is list else list(p) for group in settings]
-        plan = self._plan
-        capturing = "cuda" in self._kernels and _cuda_in_use() and _is_capturing()
+        grad_scale, found_inf = getattr(self, "grad_scale", None), getattr(self, "found_inf", None)
+        plan, max_norm = self._plan, self._max_grad_norm
+        shortcut = plan.shortcut if plan and grad_scale is None and found_inf is None else None
+        if shortcut and shortcut.step(settings, groups, state, self._adamw, grad_factor, max_norm):
+            self._squared_norm = None if max_norm is None else shortcut.squared_norm
+            return loss
+
+        capturing = "cuda" in self._kernels and _is_capturing()
         if capturing:
             plan, temporaries = self._capture(groups)
         elif plan is None or (temporaries := plan.locate(groups, state)) is None:
             plan, temporaries = self._replan(groups)
-        inputs = StepInputs(
-            plan.grads.tobytes(),
-            settings,
-            self._adamw,
-            grad_factor,
-            getattr(self, "grad_scale", None),
-            getattr(self, "found_inf", None),
-            capturing,
+        grads = plan.grads.tobytes()
+        self._run(
+            plan,
+            StepInputs(grads, settings, self._adamw, grad_factor, grad_scale, found_inf, capturing),
         )
-        self._run(plan, inputs)
         del temporaries  # The kernels have their addresses only.
         plan.mark_changed(groups)
         return loss
@@ -197,3 +194,8 @@ class AdamBase(torch.optim.Optimizer):
                     # A missing average starts at the next step: the weights may be loaded later.
                     extras = self._extras._replace(shadow=self._extras.shadow and "shadow" in entry)
                     conform(entry, param, extras, f"parameter {position} of group {number}")
+
+
+def _is_capturing() -> bool:
+    in_use = torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
+    return bool(in_use and torch.cuda.is_current_stream_capturing())

@@ -59,6 +59,9 @@ class Plan:
         # Last and twice, since taking an address ends copy-on-write sharing and so moves a tensor.
         self._watch.fingerprint(*surveyed)
         self._fingerprint = self._watch.fingerprint(*surveyed)
+        self.shortcut = None
+        if len(self._kernels) == 1 and not self._ranks and not extras.shadow:
+            self.shortcut = self._kernels[0].shortcut(self._watch, self._fingerprint)
 
     def _make_slots(
         self,

@@ -92,6 +92,18 @@ def test_capture_needs_capturable():
     refused(run, "`capturable`")
 
 
+def test_capture_is_noticed_on_the_stream_of_the_last_step():
+    run, stream = Run(), torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        run.step()
+        run.step()
+    with torch.cuda.graph(torch.cuda.CUDAGraph(), stream=stream):
+        run.lr.mul_(1)
+        with pytest.raises(RuntimeError, match="`capturable`"):
+            run.optimizer.step()
+
+
 def test_capture_needs_an_eager_step_first():
     run = Run(capturable=True)
     fill_grads(run.params)

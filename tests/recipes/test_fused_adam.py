@@ -4,7 +4,16 @@ import multiprocessing
 
 import pytest
 import torch
-from adam_support import DTYPES, Backend, check_huge_tensor, checked_step, clones, fill_grads
+from adam_support import (
+    DTYPES,
+    Backend,
+    check_huge_tensor,
+    checked_step,
+    clones,
+    fill_grads,
+    step_together,
+)
+from toolpin_kernels import _native
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -47,6 +56,28 @@ def test_a_step_is_one_kernel_whatever_the_dtypes(gpu):
     work = [name for name in work if not name.startswith("Optimizer.step")]
     assert len(work) == 1
     assert "fused_adam_kernel" in work[0]
+
+
+@pytest.mark.skipif(_native.TORCH_VERSION < (2, 4), reason="needs torch's stable C interface")
+def test_the_shortcut_follows_every_setting_and_equals_the_long_way(gpu):
+    params = gpu.params(5000, 7, *[3] * 600)
+    copies = clones(params)
+    quick, slow = (gpu.optimizer([{"params": p[:1]}, {"params": p[1:]}]) for p in (params, copies))
+    for each in (quick, slow):
+        each.grad_scale, each.found_inf = torch.tensor([2.0, 0.0], device="cuda")
+    step_together((params, quick), (copies, slow))
+    quick._plan.run = lambda *_: pytest.fail("the step took the long way")
+    slow._plan.shortcut = None
+    for each in (quick, slow):
+        del each.grad_scale, each.found_inf
+
+    tensor_lr = torch.tensor(0.3, device="cuda", dtype=torch.float64)
+    for lr, max_grad_norm in [(0.2, None), (0.1, 1.0), (tensor_lr, 2.0), (0, None)]:
+        for each in (quick, slow):
+            each.param_groups[1]["lr"], each.max_grad_norm = lr, max_grad_norm
+        step_together((params, quick), (copies, slow))
+        ours, theirs = ((p, o.grad_norm) for p, o in ((params, quick), (copies, slow)))
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
 
 
 def test_more_gradients_than_one_launch_carries(gpu):
@@ -175,7 +206,5 @@ def test_more_than_two_billion_elements(gpu):
 
 
 def test_a_gpu_without_code_names_the_flag(gpu):
-    from toolpin_kernels import _native
-
     with pytest.raises(_native.KernelError, match=r"no kernel image.*--arch \d+\.\d"):
         _native.load("fused_adam").check(209, torch.device("cuda", 0))

@@ -15,6 +15,8 @@ struct Interpreter {
   void* (*list_item)(void* list, intptr_t index);
   int (*dict_next)(void* dict, intptr_t* position, void** key, void** value);
   int (*is_subtype)(void* type, void* base);
+  void* (*release_lock)();
+  void (*take_lock)(void* thread);
   void* dict_type;
   void* tensor_type;
   void* parameter_type;
