@@ -1,4 +1,4 @@
-"""Adam and AdamW on NVIDIA GPUs: every parameter in one launch."""
+"""Adam and AdamW on NVIDIA GPUs: hundreds of tensors in one launch."""
 
 from .optimizer import FusedAdam
 

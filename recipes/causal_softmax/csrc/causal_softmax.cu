@@ -13,10 +13,9 @@
 
 namespace toolpin::softmax {
 
-// Packs of each input that a thread holds.
-constexpr int kPacks = 4;
-// A row that needs more threads than this is read twice.
-constexpr int kMaxThreads = 1024;
+// The most packs of each input that a thread holds. It takes about four to keep memory busy, and
+// threads come in whole warps: with a fifth, a row just past a power of two needs no further warp.
+constexpr int kPacks = 5;
 constexpr int kStreamingThreads = 512;
 // Rows of a warp or less share a block of this size.
 constexpr int kSharedBlockThreads = 128;
@@ -24,6 +23,9 @@ constexpr int kSharedBlockThreads = 128;
 constexpr int64_t kRowsPerLaunch = 1 << 30;
 
 struct Forward {
+  // A row that needs more threads than this is read twice.
+  static constexpr int kMaxThreads = 1024;
+
   const void* x;
   void* y;
   // exp(scale * x) is 2^(rate * sign * x), with a positive rate. The rate applies only once the
@@ -47,6 +49,9 @@ struct Forward {
 };
 
 struct Backward {
+  // With more, a thread would have too few registers for both of its inputs.
+  static constexpr int kMaxThreads = 896;
+
   const void* dy;
   const void* y;
   void* dx;
@@ -75,7 +80,7 @@ __device__ __forceinline__ void zero_masked_packs(const R& row, void* out) {
 }
 
 template <typename R>
-__global__ void __launch_bounds__(kMaxThreads) resident(Rows rows, Forward f) {
+__global__ void __launch_bounds__(Forward::kMaxThreads) resident(Rows rows, Forward f) {
   const R row(rows);
   typename R::Bits bits[kPacks];
 #pragma unroll
@@ -111,7 +116,7 @@ __global__ void __launch_bounds__(kMaxThreads) resident(Rows rows, Forward f) {
 }
 
 template <typename R>
-__global__ void __launch_bounds__(kMaxThreads) resident(Rows rows, Backward b) {
+__global__ void __launch_bounds__(Backward::kMaxThreads) resident(Rows rows, Backward b) {
   const R row(rows);
   typename R::Bits dy[kPacks], y[kPacks];
 #pragma unroll
@@ -196,7 +201,7 @@ cudaError_t launch(Pass pass, int64_t matrices, int length, cudaStream_t stream)
   void (*kernel)(Rows, Pass) = resident<Even>;
   if (ragged) kernel = resident<Ragged>;
   dim3 block;
-  if (threads > kMaxThreads) {
+  if (threads > Pass::kMaxThreads) {
     kernel = streaming<Ragged>;
     block.x = kStreamingThreads;
   } else if (threads > kWarp) {
