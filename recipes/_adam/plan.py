@@ -59,8 +59,10 @@ class Plan:
         # Last and twice, since taking an address ends copy-on-write sharing and so moves a tensor.
         self._watch.fingerprint(*surveyed)
         self._fingerprint = self._watch.fingerprint(*surveyed)
+        # A shortcut that declines has surveyed in vain, so there is none where it always would.
         self.shortcut = None
-        if len(self._kernels) == 1 and not self._ranks and not extras.shadow:
+        plain = all(type(param) in (Tensor, torch.nn.Parameter) for param in params)
+        if len(self._kernels) == 1 and plain and not self._ranks and not extras.shadow:
             self.shortcut = self._kernels[0].shortcut(self._watch, self._fingerprint)
 
     def _make_slots(
@@ -142,6 +144,7 @@ class Plan:
                 watch.familiar[position] = watch.layouts[position]
             else:
                 temporaries.append(usable)
+                self.shortcut = None
             if usable.numel():
                 watch.addresses[position] = usable.data_ptr()
         return temporaries

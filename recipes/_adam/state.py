@@ -31,7 +31,7 @@ def memory_problem(tensor: Tensor) -> str | None:
         last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
         end = (tensor.storage_offset() + last + 1) * tensor.element_size()
         # `data_ptr` raises for memory that torch has taken back, such as an old output of a graph.
-        if tensor.is_meta or end > tensor.untyped_storage().nbytes() or not tensor.data_ptr():
+        if tensor.is_meta or not tensor.data_ptr() or end > tensor.untyped_storage().nbytes():
             return "has no memory behind it"
     return None
 

@@ -74,20 +74,39 @@ def test_reference_follows_the_definition():
 
 @dtypes
 def test_short_lengths(device, dtype):
-    for length in [*range(1, 43), 79, 80, 81, 128, 153, 159, 160, 161, 319, 320, 321]:
+    for length in [
+        *range(1, 43),
+        63,
+        64,
+        65,
+        121,
+        127,
+        128,
+        129,
+        153,
+        160,
+        161,
+        255,
+        256,
+        257,
+        320,
+    ]:
         verify(*scores(2, 3, length, device=device, dtype=dtype))
 
 
 @gpu
 @dtypes
-@pytest.mark.parametrize("length", [637, 639, 640, 1024, 1273, 1279, 1280, 1281, 2047, 2560, 4096])
+@pytest.mark.parametrize(
+    "length",
+    [509, 511, 512, 1023, 1024, 1025, 1273, 1279, 1280, 1281, 2047, 2048, 3000, 4096, 4099],
+)
 def test_lengths_around_each_block_size(dtype, length):
     verify(*scores(2, 3, length, device="cuda", dtype=dtype))
 
 
 @gpu
 @dtypes
-@pytest.mark.parametrize("length", [16384, 17917, 17920, 20477, 20480, 35840, 40953, 40963])
+@pytest.mark.parametrize("length", [16381, 16383, 16384, 35833, 35840, 40953, 40960, 40963])
 def test_long_rows(dtype, length):
     need_memory(math.ceil(20 * length**2 / 1e9))
     x, grad = (scores(length, device="cuda", dtype=dtype) for _ in range(2))

@@ -35,6 +35,13 @@ def test_matches_the_reference(params, max_grad_norm):
     assert [optimizer.state[p]["exp_avg"].dtype for p in params] == [p.dtype for p in params]
 
 
+@needs_gpu
+def test_div_scale_with_every_parameter_on_the_gpu():
+    optimizer = GPU.optimizer(GPU.params(5001, 3))
+    checked_step(optimizer)
+    checked_step(optimizer, 1 / 2, lambda: optimizer.step(div_scale=2))
+
+
 def test_a_resumed_run_equals_an_unbroken_one(params):
     unbroken = CPU.optimizer(params, master_weights=True)
     step_together((params, unbroken), steps=2)

@@ -8,14 +8,13 @@
 #include <float.h>
 #include <math.h>
 
+#include <type_traits>
+
 #include "row.cuh"
 #include "toolpin/launch.cuh"
 
 namespace toolpin::softmax {
 
-// The most packs of each input that a thread holds. It takes about four to keep memory busy, and
-// threads come in whole warps: with a fifth, a row just past a power of two needs no further warp.
-constexpr int kPacks = 5;
 constexpr int kStreamingThreads = 512;
 // Rows of a warp or less share a block of this size.
 constexpr int kSharedBlockThreads = 128;
@@ -23,9 +22,6 @@ constexpr int kSharedBlockThreads = 128;
 constexpr int64_t kRowsPerLaunch = 1 << 30;
 
 struct Forward {
-  // A row that needs more threads than this is read twice.
-  static constexpr int kMaxThreads = 1024;
-
   const void* x;
   void* y;
   // exp(scale * x) is 2^(rate * sign * x), with a positive rate. The rate applies only once the
@@ -49,9 +45,6 @@ struct Forward {
 };
 
 struct Backward {
-  // With more, a thread would have too few registers for both of its inputs.
-  static constexpr int kMaxThreads = 896;
-
   const void* dy;
   const void* y;
   void* dx;
@@ -64,6 +57,11 @@ struct Backward {
   }
 };
 
+// A row that needs more threads than this is read twice. In a full block, a thread has too few
+// registers for five packs of two inputs.
+template <typename R, typename Pass>
+constexpr int kMaxThreads = R::kPacks > 4 && std::is_same_v<Pass, Backward> ? 896 : 1024;
+
 template <int N>
 __device__ __forceinline__ float add_products(float sum, Floats<N> a, Floats<N> b) {
   for (int i = 0; i < N; ++i) sum = fmaf(a.lane[i], b.lane[i], sum);
@@ -73,26 +71,26 @@ __device__ __forceinline__ float add_products(float sum, Floats<N> a, Floats<N> 
 template <typename R>
 __device__ __forceinline__ void zero_masked_packs(const R& row, void* out) {
 #pragma unroll
-  for (int k = 0; k < kPacks; ++k) {
+  for (int k = 0; k < R::kPacks; ++k) {
     const int at = row.position(k);
     if (!row.shows(at) && row.holds(at)) row.store_zeros(out, at);
   }
 }
 
 template <typename R>
-__global__ void __launch_bounds__(Forward::kMaxThreads) resident(Rows rows, Forward f) {
+__global__ void __launch_bounds__((kMaxThreads<R, Forward>)) resident(Rows rows, Forward f) {
   const R row(rows);
-  typename R::Bits bits[kPacks];
+  typename R::Bits bits[R::kPacks];
 #pragma unroll
-  for (int k = 0; k < kPacks; ++k) {
+  for (int k = 0; k < R::kPacks; ++k) {
     if (row.shows(row.position(k))) bits[k] = row.load(f.x, row.position(k));
   }
   zero_masked_packs(row, f.y);
 
-  typename R::Values values[kPacks];
+  typename R::Values values[R::kPacks];
   float max = -INFINITY;
 #pragma unroll
-  for (int k = 0; k < kPacks; ++k) {
+  for (int k = 0; k < R::kPacks; ++k) {
     if (!row.shows(row.position(k))) break;
     values[k] = f.logits(row, bits[k], row.position(k));
     for (float value : values[k].lane) max = fmaxf(max, value);
@@ -101,14 +99,14 @@ __global__ void __launch_bounds__(Forward::kMaxThreads) resident(Rows rows, Forw
 
   float sum = 0;
 #pragma unroll
-  for (int k = 0; k < kPacks; ++k) {
+  for (int k = 0; k < R::kPacks; ++k) {
     if (!row.shows(row.position(k))) break;
     for (float& value : values[k].lane) sum += value = f.weight(value, max);
   }
   const float inverse = __fdividef(1, reduce_row<Sum>(sum));
 
 #pragma unroll
-  for (int k = 0; k < kPacks; ++k) {
+  for (int k = 0; k < R::kPacks; ++k) {
     if (!row.shows(row.position(k))) break;
     for (float& value : values[k].lane) value *= inverse;
     row.store(f.y, row.position(k), values[k]);
@@ -116,11 +114,11 @@ __global__ void __launch_bounds__(Forward::kMaxThreads) resident(Rows rows, Forw
 }
 
 template <typename R>
-__global__ void __launch_bounds__(Backward::kMaxThreads) resident(Rows rows, Backward b) {
+__global__ void __launch_bounds__((kMaxThreads<R, Backward>)) resident(Rows rows, Backward b) {
   const R row(rows);
-  typename R::Bits dy[kPacks], y[kPacks];
+  typename R::Bits dy[R::kPacks], y[R::kPacks];
 #pragma unroll
-  for (int k = 0; k < kPacks; ++k) {
+  for (int k = 0; k < R::kPacks; ++k) {
     if (!row.shows(row.position(k))) continue;
     dy[k] = row.load(b.dy, row.position(k));
     y[k] = row.load(b.y, row.position(k));
@@ -129,7 +127,7 @@ __global__ void __launch_bounds__(Backward::kMaxThreads) resident(Rows rows, Bac
 
   float dot = 0;
 #pragma unroll
-  for (int k = 0; k < kPacks; ++k) {
+  for (int k = 0; k < R::kPacks; ++k) {
     const int at = row.position(k);
     if (!row.shows(at)) break;
     dot = add_products(dot, R::unpack(row.clear_hidden(dy[k], at)),
@@ -138,7 +136,7 @@ __global__ void __launch_bounds__(Backward::kMaxThreads) resident(Rows rows, Bac
   dot = reduce_row<Sum>(dot);
 
 #pragma unroll
-  for (int k = 0; k < kPacks; ++k) {
+  for (int k = 0; k < R::kPacks; ++k) {
     if (!row.shows(row.position(k))) break;
     row.store(b.dx, row.position(k), b.gradient(R::unpack(dy[k]), R::unpack(y[k]), dot));
   }
@@ -196,12 +194,12 @@ cudaError_t launch(Pass pass, int64_t matrices, int length, cudaStream_t stream)
   const bool ragged = length % Even::kLanes != 0;
   // A ragged row can start at the last element of a pack.
   const int packs = divide_up(length + (ragged ? Even::kLanes - 1 : 0), Even::kLanes);
-  const int threads = divide_up(packs, kPacks);
+  const int threads = divide_up(packs, Even::kPacks);
 
   void (*kernel)(Rows, Pass) = resident<Even>;
   if (ragged) kernel = resident<Ragged>;
   dim3 block;
-  if (threads > Pass::kMaxThreads) {
+  if (threads > kMaxThreads<Even, Pass>) {
     kernel = streaming<Ragged>;
     block.x = kStreamingThreads;
   } else if (threads > kWarp) {

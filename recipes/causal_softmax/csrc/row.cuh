@@ -29,6 +29,10 @@ class Row {
  public:
   static constexpr int kSize = kDtype == Dtype::Float32 ? 4 : 2;
   static constexpr int kLanes = kPackBytes / kSize;
+  // The most packs of each input that a thread holds. It takes about four to keep memory busy, and
+  // threads come in whole warps: with a fifth, a row just past a power of two needs no further
+  // warp. In fp32 a fifth would cost nearly half of the warps that run at once.
+  static constexpr int kPacks = kSize == 4 ? 4 : 5;
   using Bits = Pack<kLanes>;
   using Values = Floats<kLanes>;
 
