@@ -2,8 +2,8 @@
 
 A kernel that works from cached pointers must notice every tensor that has moved or changed shape.
 Asking Python costs about a microsecond a tensor, several times what the GPU needs to update a small
-one. Native code gets the same answers a hundred times faster, so a survey uses it where it passes a
-self-test, and asks Python otherwise.
+one. Native code gets the same answers in tens of nanoseconds, so a survey uses it where it passes
+a self-test, and asks Python otherwise.
 """
 
 from __future__ import annotations
