@@ -150,11 +150,11 @@ class Kernel(ABC):
     def bind(self, inputs: StepInputs) -> None:
         """Bring this step's inputs to the device."""
         self.grads, self.capturing = inputs.grads, inputs.capturing
-        step, scalar = self.step, self._scalar
+        step = self.step
         step.groups = self.pack_groups(inputs.groups, inputs.adamw)
-        step.grad_scale = None if inputs.grad_scale is None else scalar(inputs.grad_scale)
-        step.found_inf = None if inputs.found_inf is None else scalar(inputs.found_inf)
-        step.ema_updates = None if inputs.ema_updates is None else scalar(inputs.ema_updates)
+        step.grad_scale = self._scalar(inputs.grad_scale)
+        step.found_inf = self._scalar(inputs.found_inf)
+        step.ema_updates = self._scalar(inputs.ema_updates)
         step.squared_norm = None
         step.grad_factor = inputs.grad_factor
         step.ema_rest = 1 - inputs.ema_decay
@@ -190,8 +190,10 @@ class Kernel(ABC):
             packed.append(_GROUP.pack(lr_on_device, *numbers, *switches))
         return b"".join(packed)
 
-    def _scalar(self, value: Tensor | float) -> int:
-        """Return the address of `value` as one fp32 number on this device."""
+    def _scalar(self, value: Tensor | float | None) -> int:
+        """Return the address of `value` as one fp32 number on this device; 0 for None."""
+        if value is None:
+            return 0
         tensor: Tensor = (
             local(value) if isinstance(value, Tensor) else torch.tensor(value, device="cpu")
         )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext
 from ctypes import c_double, c_int, c_int64, c_void_p
 from typing import Any
 
@@ -48,7 +47,7 @@ def forward(x: Tensor, scale: float) -> Tensor:
     if not x.is_cuda:
         return reference.forward(x, scale, torch.float32).to(x.dtype)
     y = torch.empty_like(x, memory_format=torch.contiguous_format)
-    _launch(_forward, (x.data_ptr(), y.data_ptr()), y, scale)
+    _launch(_forward, (x.data_ptr(), y.data_ptr()), y.shape, y.dtype, y.get_device(), scale)
     return y
 
 
@@ -59,7 +58,8 @@ def backward(grad: Tensor, y: Tensor, scale: float) -> Tensor:
     if not y.is_cuda:
         return reference.backward(grad, y, scale, torch.float32).to(y.dtype)
     dx = torch.empty_like(y, memory_format=torch.contiguous_format)
-    _launch(_backward, (grad.data_ptr(), y.data_ptr(), dx.data_ptr()), dx, scale)
+    arrays = (grad.data_ptr(), y.data_ptr(), dx.data_ptr())
+    _launch(_backward, arrays, y.shape, y.dtype, y.get_device(), scale)
     return dx
 
 
@@ -73,14 +73,12 @@ def backward_in_autograd(grad: Tensor, y: Tensor, scale: float) -> Tensor:
     if not (
         first
         and second
-        and shape.numel()
         and (first | second) % _ALIGNMENT == 0
         and (grad.shape, grad.dtype, grad.get_device()) == (shape, dtype, device)
-        and device == torch._C._cuda_getDevice()
     ):
         return backward(grad, y, scale)
     dx = torch.empty_like(y)
-    _launch_here(_backward, (first, second, dx.data_ptr()), shape, dtype, device, scale)
+    _launch(_backward, (first, second, dx.data_ptr()), shape, dtype, device, scale)
     return dx
 
 
@@ -104,15 +102,7 @@ def _packed(tensor: Tensor) -> Tensor:
     return tensor.clone(memory_format=torch.contiguous_format)
 
 
-def _launch(entry: Any, arrays: tuple[int, ...], out: Tensor, scale: float) -> None:
-    if out.numel():
-        # Unlike the library's own guard, torch's creates no context on the device it returns to.
-        device = out.get_device()
-        with nullcontext() if device == torch._C._cuda_getDevice() else torch.cuda.device(device):
-            _launch_here(entry, arrays, out.shape, out.dtype, device, scale)
-
-
-def _launch_here(
+def _launch(
     entry: Any,
     arrays: tuple[int, ...],
     shape: torch.Size,
@@ -120,9 +110,16 @@ def _launch_here(
     device: int,
     scale: float,
 ) -> None:
-    """Launch on `device`, which is the current one."""
+    count = shape.numel()
+    if not count:
+        return
+    if device != torch._C._cuda_getDevice():
+        # Unlike the library's own guard, torch's creates no context on the device it returns to.
+        with torch.cuda.device(device):
+            _launch(entry, arrays, shape, dtype, device, scale)
+        return
     length = shape[-1]
-    matrices = shape.numel() // (length * length)
+    matrices = count // length**2
     # `torch.cuda.current_stream` builds an object, which takes longer than the launch.
     stream = torch._C._cuda_getCurrentRawStream(device)
     if code := entry(*arrays, scale, matrices, length, _native.DTYPE_CODES[dtype], device, stream):

@@ -7,6 +7,7 @@ from toolpin import console
 from toolpin.kernels import package, store
 from toolpin.kernels.build import build
 from toolpin.kernels.catalog import Catalog
+from toolpin.kernels.recipe import quoted
 from toolpin.workspace import layout
 from toolpin.workspace.built import KEY_FILE, NAME
 from toolpin.workspace.environment import Environment
@@ -37,8 +38,8 @@ def collect(
 
 def restore(environment: Environment, recipes: Sequence[str]) -> None:
     known = Catalog(environment.root).folders
-    if unknown := [f"`{name}`" for name in recipes if name not in known]:
-        console.warn(f"{', '.join(unknown)} cannot be restored: there is no such recipe here")
+    if unknown := [name for name in recipes if name not in known]:
+        console.warn(f"{quoted(unknown)} cannot be restored: there is no such recipe here")
     if wanted := [name for name in recipes if name in known]:
         build(environment, wanted)
 

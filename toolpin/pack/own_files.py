@@ -71,8 +71,7 @@ def choose(
         needed.append(path)
     maps = manifest.table(manifest.workspace, "conda-pypi-map").values()
     # pixi reads a pyproject's readme and licence with the rest of it.
-    project = manifest.table(manifest.data, "project") if manifest.pixi_keys else {}
-    about = [project.get("readme"), project.get("license")]
+    about = [manifest.project.get("readme"), manifest.project.get("license")]
     about = [one.get("file") if isinstance(one, Mapping) else one for one in about]
     optional = [root / name for name in (*maps, *about) if isinstance(name, str) and name]
     needed += [path for path in optional if _is_inside(path, root) and path.is_file()]

@@ -76,6 +76,11 @@ def pins(toolchain: Toolchain, platform: str) -> list[Pin]:
 _WHOLE = Toolchain("0", "0.0", "0", "0", "0", sysroot="0")
 
 
+def extras(toolchain: Toolchain) -> list[Pin]:
+    """What a toolchain is better with, and can do without."""
+    return [*map(Pin, (*(CUDA_EXTRAS if toolchain.nvcc else ()), *TOOL_EXTRAS))]
+
+
 def pinned_names(platform: str) -> set[str]:
     """Every package that the resolver may pin."""
     return {pin.name for pin in pins(_WHOLE, platform)} | {*CUDA_EXTRAS, *TOOL_EXTRAS}

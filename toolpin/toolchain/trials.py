@@ -34,8 +34,7 @@ class Trials:
         return self._solver.solve(specs, self._glibc, packages.cuda_floor(toolchain))
 
     def extras(self, toolchain: Toolchain) -> list[Pin]:
-        names = (*(packages.CUDA_EXTRAS if toolchain.nvcc else ()), *packages.TOOL_EXTRAS)
-        return [Pin(name) for name in names if self._solver.records(name)]
+        return [pin for pin in packages.extras(toolchain) if self._solver.records(pin.name)]
 
     def with_extras(self, toolchain: Toolchain) -> list[Pin]:
         pins, extras = packages.pins(toolchain, self._platform), self.extras(toolchain)

@@ -36,8 +36,9 @@ def remember(environment: Environment, options: list[str]) -> None:
         stamp = layout.stamp(environment.root, environment.name)
         sources = (manifest, manifest.with_name("pixi.lock"), stamp)
         watched = [*_places(environment, around), *scripts]
+        situation = warm.situation(options)
         memo = {
-            "situation": warm.situation(options),
+            "situation": situation,
             "tasks": installed.tasks,
             "variables": {name: around[name] for name in read if name not in activation.SHELL_OWN},
             "contents": {str(path): warm.content(str(path)) for path in sources},
@@ -47,7 +48,7 @@ def remember(environment: Environment, options: list[str]) -> None:
         }
         # Last, so that whatever changed while this command was starting is noticed.
         if installation.load(manifest, environment.name) == installed:
-            path = Path(warm.memo_path(str(environment.root), warm.situation(options)))
+            path = Path(warm.memo_path(str(environment.root), situation))
             files.write(path, marshal.dumps(memo), mode=0o600)
             for old in sorted(path.parent.iterdir(), key=os.path.getmtime)[:-_KEPT]:
                 old.unlink()

@@ -28,6 +28,10 @@ def channels(environment: Document, root: Path) -> list[str]:
     return [channel_name(one["url"], root) for one in environment.get("channels") or []]
 
 
+def _channel_urls(environment: Document) -> list[str]:
+    return [one["url"].rstrip("/") + "/" for one in environment.get("channels") or []]
+
+
 def solver_options(environment: Document) -> dict[str, str]:
     options = environment.get("options") or {}
     found = {key: options[name] for name, key in _OPTIONS.items() if name in options}
@@ -52,7 +56,7 @@ def pypi_options(environment: Document) -> dict[str, Any]:
 
 def conda_value(record: rattler.RepoDataRecord, environment: Document, root: Path) -> Any:
     """Any version will do, since the lock holds it; only the place has to be said."""
-    listed = [one["url"].rstrip("/") + "/" for one in environment.get("channels") or []]
+    listed = _channel_urls(environment)
     place = urls.channel_of(record.url)
     if place in listed[1:]:
         return {"version": "*", "channel": channel_name(place, root)}
@@ -61,7 +65,7 @@ def conda_value(record: rattler.RepoDataRecord, environment: Document, root: Pat
 
 def is_loose(record: rattler.RepoDataRecord, environment: Document) -> bool:
     """Whether a package was given by its URL. A relative channel does not tell."""
-    listed = [one["url"].rstrip("/") + "/" for one in environment.get("channels") or []]
+    listed = _channel_urls(environment)
     return all("://" in one and not record.url.startswith(one) for one in listed)
 
 

@@ -98,9 +98,8 @@ def _pins(locked: Locked) -> list[Pin]:
     toolchain = read(locked)
     toolchain = replace(toolchain, python=toolchain.python and minor(toolchain.python))
     usual = packages.pins(toolchain, locked.platform)
-    extras = (*(packages.CUDA_EXTRAS if toolchain.nvcc else ()), *packages.TOOL_EXTRAS)
     pins = []
-    for pin in (*usual, *map(Pin, extras)):
+    for pin in (*usual, *packages.extras(toolchain)):
         if record := locked.conda.get(pin.name):
             fits = MatchSpec(str(pin)).matches(record)
             pins.append(pin if fits else Pin(pin.name, f"=={record.version}"))
