@@ -32,11 +32,17 @@ _SIZES = (
 Softmax = Callable[[Tensor], Tensor]
 
 
+def sizes(shape: Sequence[int], dtype: torch.dtype) -> tuple[int, int]:
+    """The bytes of the matrices, and of their visible half."""
+    matrices, length, _ = shape
+    row_bytes = matrices * length * torch.finfo(dtype).bits // 8
+    return row_bytes * length, row_bytes * (length + 1) // 2
+
+
 def cases(device: torch.device) -> Iterator[Case]:
     for matrices, length, dtype, quick in _SIZES:
         shape = (matrices, length, length)
-        row_bytes = matrices * length * torch.finfo(dtype).bits // 8
-        whole, visible = row_bytes * length, row_bytes * (length + 1) // 2
+        whole, visible = sizes(shape, dtype)
         for name, setup, inputs in (("fwd", _forward, 1), ("bwd", _backward, 2)):
             copies = math.ceil(_ROTATION_BYTES / (inputs * visible))
             yield Case(
