@@ -43,24 +43,24 @@ def borrow(package: Path) -> None:
 
 def in_use() -> AbstractContextManager[None]:
     """Keeps `toolpin cache clean` waiting. Any number of commands can hold it at once."""
-    return _flock(folders.pixi_cache() / "toolpin.lock", "`toolpin cache clean`", shared=True)
+    return flock(folders.pixi_cache() / "toolpin.lock", "`toolpin cache clean`", shared=True)
 
 
 @contextmanager
 def to_ourselves() -> Iterator[None]:
     """Wait until no toolpin or pixi installs from the cache, and keep them waiting."""
     own = folders.pixi_cache() / "toolpin.lock"
-    with _flock(own, "an install that uses the cache"), without_pixi():
+    with flock(own, "an install that uses the cache"), without_pixi():
         yield
 
 
 def without_pixi() -> AbstractContextManager[None]:
     """The lock that pixi holds while it installs."""
-    return _flock(folders.packages() / ".cache.lock", "a pixi that uses the cache")
+    return flock(folders.packages() / ".cache.lock", "a pixi that uses the cache")
 
 
 @contextmanager
-def _flock(path: Path, holder: str, *, shared: bool = False) -> Iterator[None]:
+def flock(path: Path, holder: str, *, shared: bool = False) -> Iterator[None]:
     with ExitStack() as stack:
         # A read-only cache, or a file system without locks, is used without one.
         with suppress(OSError, ImportError):

@@ -2,16 +2,15 @@
 
 import json
 import os
-import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from toolpin import files
 from toolpin.toolchain.versions import minor
-from toolpin.workspace import courier, layout, machine, pypi, pypi_files
+from toolpin.workspace import courier, layout, machine, pypi, pypi_files, wheel_claims
 from toolpin.workspace.activation import host_variables
 from toolpin.workspace.installation import Installation
 from toolpin.workspace.lock import Locked
@@ -46,14 +45,16 @@ class PypiInstall:
         files.write(self._record, json.dumps({name: self._origins[name] for name in self._sound}))
         if self._locked.source_packages:
             variables = {**host_variables(self._planned, os.environ), **variables}
-        if self._locked.pypi:
-            cache = wheel_cache(self._locked, self._planned)
-            self._drop_if_other_files(cache)
-            variables = {**variables, **pypi.build_variables(cache)}
         remote = {file.location: file.path for file in self._files if file.is_remote}
         conda = (record.url for record in self._locked.conda.values())
-        with courier.serving(remote, conda, self._manifest.root, variables) as completed:
-            yield completed
+        with ExitStack() as stack:
+            if self._locked.pypi:
+                cache = wheel_cache(self._locked, self._planned)
+                digests = {file.path.name: file.digest or "" for file in self._files}
+                stack.enter_context(wheel_claims.claimed(cache, digests))
+                variables = {**variables, **pypi.build_variables(cache)}
+            with courier.serving(remote, conda, self._manifest.root, variables) as completed:
+                yield completed
         files.write(self._record, json.dumps(self._origins))
 
     def _present(self) -> set[str]:
@@ -68,14 +69,6 @@ class PypiInstall:
             for name, package in self._locked.pypi.items()
             if name in versions and (name in sources or versions[name] == package.version)
         }
-
-    def _drop_if_other_files(self, cache: Path) -> None:
-        """pixi finds a cached wheel by its name, whatever the file that it came from."""
-        notes = {cache / "hashes" / file.path.name: file.digest or "" for file in self._files}
-        if any(note.exists() and note.read_text() != digest for note, digest in notes.items()):
-            shutil.rmtree(cache)
-        for note, digest in notes.items():
-            files.write(note, digest)
 
 
 def origins_file(prefix: Path) -> Path:
