@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import pytest
 from support.server import serve
 
 
@@ -23,6 +24,13 @@ def test_a_deleted_environment_comes_back(workspace):
     prefix = json.loads(workspace("info", "--json").stdout)["prefix"]
     workspace("install")
     shutil.rmtree(prefix)
+    assert workspace("run", "sh", "-c", "$CUDA_HOME/bin/nvcc").stdout == "nvcc 12.9.86\n"
+
+
+@pytest.mark.parametrize("part", ["", "/bin"])
+def test_a_damaged_cuda_home_comes_back(workspace, part):
+    workspace("install")
+    workspace("run", "sh", "-c", f'rm -r "$CUDA_HOME{part}"')
     assert workspace("run", "sh", "-c", "$CUDA_HOME/bin/nvcc").stdout == "nvcc 12.9.86\n"
 
 

@@ -165,10 +165,9 @@ def _link_cuda_tree(prefix: Path, platform: str) -> None:
     """conda spreads the toolkit over the prefix; builders expect NVIDIA's own layout."""
     tree, target = prefix / layout.CUDA_TREE, packages.cuda_target(platform)
     tree.mkdir(exist_ok=True)
-    # All of `bin`: nvcc finds its profile and its helpers beside itself.
-    links = {"include": f"{target}/include", "lib64": f"{target}/lib"}
-    for name, source in {**{name: name for name in ("bin", "nvvm", "targets")}, **links}.items():
-        files.link(tree / name, prefix / source)
+    elsewhere = {"include": f"{target}/include", "lib64": f"{target}/lib"}
+    for name in layout.CUDA_LINKS:
+        files.link(tree / name, prefix / elsewhere.get(name, name))
 
 
 def _activation(manifest: Manifest, locked: Locked) -> tuple[list[str], list[list[str]]]:

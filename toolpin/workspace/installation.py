@@ -38,9 +38,15 @@ def load(manifest: Path, environment: str) -> Installation | None:
         found = Installation(**json.loads(layout.stamp(manifest.parent, environment).read_bytes()))
         prefix = Path(found.prefix)
         current = found.fingerprint == fingerprint(manifest, sources(manifest), prefix)
-        return found if current and layout.state(prefix).is_dir() else None
-    except (OSError, ValueError, TypeError):
+        return found if current and _is_fitted_out(found, prefix) else None
+    except (OSError, ValueError, TypeError, KeyError):
         return None
+
+
+def _is_fitted_out(installed: Installation, prefix: Path) -> bool:
+    links = layout.CUDA_LINKS if installed.toolchain["nvcc"] else ()
+    has_tree = all(os.path.lexists(prefix / layout.CUDA_TREE / name) for name in links)
+    return has_tree and layout.state(prefix).is_dir()
 
 
 def sources(manifest: Path) -> list[bytes]:

@@ -7,6 +7,8 @@ from toolpin import files
 
 CUDA_TREE = "var/toolpin/cuda"
 """The classic `CUDA_HOME`, relative to the prefix."""
+CUDA_LINKS = ("bin", "nvvm", "targets", "include", "lib64")
+"""Its entries. All of `bin` is there: nvcc finds its profile and its helpers beside itself."""
 CUDA_TREE_VARIABLE = "TOOLPIN_CUDA_TREE"
 """The manifest appends it to `CUDA_HOME`. Under plain pixi, which has no tree, it is unset."""
 

@@ -65,6 +65,7 @@ def _places(environment: Environment, around: Mapping[str, str]) -> list[Path]:
         *(Path(folder, "nvcc.profile") for folder in programs),
         *map(Path, filter(None, (*libraries, *kept))),
         *(prefix / name for name in ("conda-meta", "etc/conda", "var/toolpin/bin/toolpin")),
+        prefix / layout.CUDA_TREE,
         *prefix.glob("etc/conda/*.d"),
         Path(activation.__file__),
     ]
