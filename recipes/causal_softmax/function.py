@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from .._native import TORCH_VERSION
 from . import kernel, reference
@@ -36,14 +37,18 @@ def causal_softmax(x: Tensor, scale: float = 1.0) -> Tensor:
     if not isinstance(x, Tensor):
         raise TypeError(f"`x` must be a tensor, not {type(x).__name__}")
     if not isinstance(scale, (float, int, torch.SymFloat, Real)):
-        raise TypeError(f"`scale` must be a number, not {type(scale).__name__}")
+        raise TypeError(
+            f"`scale` must be a number, not {type(scale).__name__}: convert it with `float()`, "
+            "outside any compiled function"
+        )
     scale = float(scale)
     y: Tensor
-    if _is_intercepted(x):
-        y = torch.ops.toolpin.causal_softmax(x, scale)
-    elif torch._C._are_functorch_transforms_active():
+    # The operator has no rule for these, and would drop a tangent in silence.
+    if forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
         kernel.check_scores(x)
         y = reference.forward(x, scale, torch.float32).to(x.dtype)
+    elif _is_intercepted(x):
+        y = torch.ops.toolpin.causal_softmax(x, scale)
     else:
         y = _Eager.apply(x, scale)  # type: ignore[no-untyped-call]
     return y
@@ -70,8 +75,8 @@ def _save(ctx: Any, inputs: tuple[Tensor, float], output: Tensor) -> None:
 
 def _differentiate(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
     (y,) = ctx.saved_tensors
-    # Under `create_graph=True` the gradient must be differentiable in turn.
-    if not torch.is_grad_enabled():
+    # Under `create_graph=True`, or with a tangent, the gradient must be differentiable in turn.
+    if not torch.is_grad_enabled() and forward_ad._current_level < 0:
         if _is_intercepted(grad) or type(y) not in _PLAIN_TYPES:
             return torch.ops.toolpin.causal_softmax_backward(grad, y, ctx.scale), None
         # The batched gradients of a vectorised Jacobian have no storage.

@@ -4,6 +4,8 @@ import math
 
 import pytest
 import torch
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 
 pytest.importorskip(
     "toolpin_kernels.causal_softmax", reason="needs an environment with nvcc to be built"
@@ -270,10 +272,45 @@ def test_function_transforms(device):
     torch.testing.assert_close(torch.func.jacfwd(causal_softmax)(x), expected)
 
 
-def test_a_tangent_is_not_dropped_silently(device):
-    forward_ad = torch.autograd.forward_ad
-    with forward_ad.dual_level(), pytest.raises(RuntimeError, match="jvp"):
-        causal_softmax(forward_ad.make_dual(*scores(2, 4, device=device)))
+def by_dual_numbers(softmax, x, tangent):
+    with forward_ad.dual_level():
+        return forward_ad.unpack_dual(softmax(forward_ad.make_dual(x, tangent))).tangent
+
+
+DERIVATIVES = {
+    "dual numbers": by_dual_numbers,
+    "jvp": lambda softmax, x, tangent: torch.func.jvp(softmax, (x,), (tangent,))[1],
+    "grad": lambda softmax, x, dy: torch.func.grad(lambda x: (softmax(x) * dy).sum())(x),
+}
+
+
+@pytest.mark.parametrize("derivative", DERIVATIVES)
+@pytest.mark.parametrize("how", ["eager", "traced", "compiled"])
+def test_no_tracer_drops_a_derivative(device, derivative, how):
+    if how != "eager" and TORCH_VERSION < (2, 4):
+        pytest.skip("needs torch 2.4")
+    pair = [scores(2, 4, device=device) for _ in range(2)]
+
+    def find(x, other):
+        return DERIVATIVES[derivative](causal_softmax, x, other)
+
+    if how == "traced":
+        find = make_fx(find)(*pair)
+    elif how == "compiled":
+        torch.compiler.reset()
+        find = torch.compile(find, backend="aot_eager")
+    expected = DERIVATIVES[derivative](lambda x: reference.forward(x, 1.0, x.dtype), *pair)
+    torch.testing.assert_close(find(*pair), expected)
+
+
+def test_a_tangent_passes_through_the_backward_pass(device):
+    x, grad, tangent = (each.clone() for each in scores(3, 4, device=device))
+    y = causal_softmax(x.requires_grad_())
+
+    def backward(grad):
+        return torch.autograd.grad(y, x, grad, retain_graph=True)[0]
+
+    torch.testing.assert_close(by_dual_numbers(backward, grad, tangent), backward(tangent))
 
 
 @gpu
@@ -329,8 +366,6 @@ def test_compiles_as_one_graph(device, dynamic):
 
 @operators
 def test_tracers_see_both_operators(device):
-    from torch.fx.experimental.proxy_tensor import make_fx
-
     traced = make_fx(lambda x, grad: both_ways(x, grad))(*scores(2, 8, device=device))
     assert "toolpin.causal_softmax.default" in traced.code
     assert "toolpin.causal_softmax_backward.default" in traced.code
