@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Iterator, Sequence
 
-from . import comparison, page, runner, table
+from . import comparison, page, table
 from .report import UsageError
 
 _STDOUT = Path("-")
@@ -42,11 +42,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         # Before measuring, so that a mistyped name does not cost a run.
         old = comparison.read(options.compare) if options.compare else None
-        _check_page(options.html, options.json)
+        _check_page(options.html, options.json, [options.show, options.compare])
         if options.show:
             report = comparison.read(options.show)
             report.pop("comparison", None)
         else:
+            from . import runner  # Only measuring needs torch.
+
             with _stdout_to_stderr():
                 report = runner.run(options.recipes, options.case, options.quick).to_json()
     except UsageError as error:
@@ -68,10 +70,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 1 if report["failures"] else 0
 
 
-def _check_page(path: Path | None, as_json: bool) -> None:
+def _check_page(path: Path | None, as_json: bool, reports: Sequence[Path | None]) -> None:
     if path == _STDOUT and as_json:
         raise UsageError("the page and the JSON cannot share stdout", "give `--html` a file name")
     if path and path != _STDOUT:
+        if path.exists() and any(one and one.exists() and one.samefile(path) for one in reports):
+            raise UsageError(f"the page would replace the report `{path}`", "name another file")
         with suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
         if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):

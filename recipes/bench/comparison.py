@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 from pathlib import Path
 from typing import Any, Mapping
 
@@ -11,7 +12,7 @@ from .report import FORMAT, UsageError
 Row = Mapping[str, Any]
 
 _IDENTITY = ("recipe", "case", "dtype", "variant", "device", "implementation")
-_TIMES = ("median_ms", "p20_ms", "p80_ms")
+_NUMBERS = ("median_ms", "p20_ms", "p80_ms", "share_of_limit", "bandwidth_gb_s", "limit_ms")
 _PARTS = {"toolchain": ("nvcc", "gcc", "archs"), "machine": ("torch", "cpu", "threads", "gpu")}
 _NOISE = 0.02
 """Two runs of the same code differ by about this much, however narrow each one's spread."""
@@ -36,13 +37,25 @@ def read(path: Path) -> dict[str, Any]:
 
 
 def _is_whole(report: Row) -> bool:
-    numbers = (*_TIMES, "share_of_limit", "bandwidth_gb_s", "limit_ms")
+    """Whether everything that is shown or compared is there, and of its type."""
     try:
+        toolchain, results = report["toolchain"], report["results"]
+        archs = toolchain["archs"] if toolchain["nvcc"] else []
+        remarks = [*report["skipped"], *report["failures"]]
+        texts = [
+            *archs,
+            *(row[key] for row in results for key in _IDENTITY),
+            *(row[key] for row in remarks for key in ("recipe", "reason")),
+            *("" if row["case"] is None else row["case"] for row in remarks),
+        ]
+        numbers = [row[key] for row in results for key in _NUMBERS]
+        numbers += [row["speedup"] for row in results if row.get("speedup") is not None]
         return (
-            all(key in report[part] for part, keys in _PARTS.items() for key in keys)
-            and all(isinstance(report[part], list) for part in ("skipped", "failures"))
-            and all(row[key] > 0 for row in report["results"] for key in numbers)
-            and all(isinstance(row[key], str) for row in report["results"] for key in _IDENTITY)
+            all(isinstance(report[part], dict) for part in _PARTS)
+            and all(key in report[part] for part, keys in _PARTS.items() for key in keys)
+            and all(isinstance(report[part], list) for part in ("results", "skipped", "failures"))
+            and all(isinstance(text, str) for text in texts)
+            and all(0 < number <= sys.float_info.max for number in numbers)
         )
     except (KeyError, TypeError):
         return False

@@ -34,8 +34,13 @@ def no_kernels_left(cpu_tools, cuda_tools):
         shutil.rmtree(environment.site_packages / "toolpin_kernels", ignore_errors=True)
 
 
-def test_the_recipe_in_the_docs_is_timed_until_it_is_wrong(toolpin, cpu_workspace, example):
+def test_the_recipe_in_the_docs_is_timed_until_it_is_wrong(
+    toolpin, cpu_workspace, example, tmp_path
+):
     report = json.loads(toolpin("bench", "scale", "--quick", "--json", cwd=example).stdout)
+    (tmp_path / "saved.json").write_text(json.dumps(report))
+    outside_any_workspace = toolpin("bench", "--show", "saved.json", cwd=tmp_path)
+    assert "scale on cpu" in outside_any_workspace.stdout
     assert [row["implementation"] for row in report["results"]] == ["toolpin", "torch"]
     assert report["machine"]["torch"].startswith(report["toolchain"]["torch"])
 

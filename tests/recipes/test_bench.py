@@ -326,3 +326,31 @@ def test_the_page_is_self_contained_and_keeps_names_as_text(package, saved, tmp_
     assert page.count("&lt;script&gt;alert(1)") == 3
     assert not re.search(r"<script|<link|src=|url\(|https?:", page)
     assert re.findall(r'<rect[^>]*width="([\d.]+)%"', page) == ["24.51", "12.25"]
+
+
+def test_a_report_with_any_one_value_damaged_is_shown_or_refused(package, saved, tmp_path):
+    text = Path(saved("whole.json")).read_text()
+
+    def places(node):
+        for key in node if isinstance(node, dict) else range(len(node)):
+            yield node, key
+            if isinstance(node[key], (dict, list)):
+                yield from places(node[key])
+
+    report, path, codes = json.loads(text), tmp_path / "damaged.json", set()
+    report["failures"] = [dict(report["skipped"][0])]
+    for node, key in list(places(report)):
+        whole = node[key]
+        for node[key] in (None, "2x", 0, 10**400, float("nan"), [1], {}):
+            path.write_text(json.dumps(report))
+            codes.add(package.bench(f"--show={path}", f"--html={tmp_path}/page.html")[0])
+        node[key] = whole
+    assert codes == {1, 2}
+
+
+def test_the_page_never_replaces_a_report(package, saved):
+    report = saved("report.json")
+    code, _, err = package.bench("--show", report, "--html", report)
+    assert code == 2
+    assert "would replace the report" in err
+    assert json.loads(Path(report).read_text())["results"]

@@ -51,12 +51,10 @@ def command(
     limit that memory bandwidth sets. A wrong result exits with 1. Without a GPU, CUDA kernels
     are built but not run.
     """
-    from toolpin.kernels.bench import run_benchmark
+    from toolpin.kernels.bench import run_benchmark, show_report
     from toolpin.kernels.build import build, prepare_for
 
-    environment = prepare_for(selection, recipes)
-    built = build(environment, recipes)
-    arguments = [*(recipes or built.recipes), *(f"--case={case}" for case in cases)]
+    arguments = [f"--case={case}" for case in cases]
     if quick:
         arguments.append("--quick")
     if as_json:
@@ -64,4 +62,8 @@ def command(
     for flag, path in paths.items():
         if path is not None:
             arguments.append(f"--{flag}={path if path == '-' else os.path.abspath(path)}")
-    return run_benchmark(environment, arguments)
+    if paths["show"] is not None:
+        return show_report(arguments)
+    environment = prepare_for(selection, recipes)
+    built = build(environment, recipes)
+    return run_benchmark(environment, [*(recipes or built.recipes), *arguments])

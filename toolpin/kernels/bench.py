@@ -1,16 +1,20 @@
-"""Start the benchmark, which is part of `toolpin_kernels` and runs in the environment's Python."""
+"""Start the benchmark, which is part of `toolpin_kernels`."""
 
+import importlib
 import signal
 import subprocess
+import sys
 from collections.abc import Sequence
+from types import ModuleType
 
 from toolpin.errors import ToolpinError
+from toolpin.kernels.catalog import built_in_folder
 from toolpin.workspace.built import NAME
 from toolpin.workspace.environment import Environment
 
 
 def run_benchmark(environment: Environment, arguments: Sequence[str]) -> int:
-    """Run it on this terminal and return its exit code."""
+    """Run it in the environment's Python, on this terminal, and return its exit code."""
     code = subprocess.run(
         [environment.python, "-m", f"{NAME}.bench", *arguments],
         # `-m` imports from the working folder first, where a user's `torch/` could lie.
@@ -27,4 +31,13 @@ def run_benchmark(environment: Environment, arguments: Sequence[str]) -> int:
             f"the benchmark crashed: {signal.strsignal(-code)}",
             hint="the last case named above was running; `--case` runs it alone",
         )
+    return code
+
+
+def show_report(arguments: Sequence[str]) -> int:
+    """Run it here, for `--show`, which needs no workspace, build or torch."""
+    # A bare package, because the real one's `__init__` imports torch.
+    package = sys.modules["toolpin_bench"] = ModuleType("toolpin_bench")
+    package.__path__ = [str(built_in_folder() / "bench")]
+    code: int = importlib.import_module(f"{package.__name__}.__main__").main(arguments)
     return code
