@@ -181,6 +181,8 @@ class Kernel(ABC):
         self._scalars.clear()
         packed = []
         for group in groups:
+            if group.get("maximize"):  # torch's optimizers let it be switched on at any time
+                raise NotImplementedError("`maximize` is not supported")
             lr, lr_on_device = group["lr"], 0
             if self._on_gpu and type(lr) is not float and getattr(lr, "is_cuda", False):
                 lr, lr_on_device = 0.0, self._scalar(lr)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Collection
 
 import torch
 from torch import Tensor
+
+from .._survey import Groups
+from .state import Extras, check_state, param_problem
 
 
 def with_steps_on_cpu(state: dict[Any, Any]) -> dict[Any, Any]:
@@ -13,11 +16,12 @@ def with_steps_on_cpu(state: dict[Any, Any]) -> dict[Any, Any]:
 
     Given step counts on a GPU, it would wait for the device once per parameter on every step.
     """
-    state = {key: dict(entry) for key, entry in state.items()}
+    state = {key: dict(row) if isinstance(row, dict) else row for key, row in state.items()}
     by_device: dict[torch.device, list[dict[str, Any]]] = {}
     for entry in state.values():
-        if isinstance(entry.get("step"), Tensor) and entry["step"].is_cuda:
-            by_device.setdefault(entry["step"].device, []).append(entry)
+        step = entry.get("step") if isinstance(entry, dict) else None
+        if isinstance(step, Tensor) and step.is_cuda:
+            by_device.setdefault(step.device, []).append(entry)
     for entries in by_device.values():
         for entry, step in zip(entries, torch.stack([entry["step"] for entry in entries]).cpu()):
             entry["step"] = step.clone()
@@ -33,17 +37,41 @@ class _Sealed:
 
 def seal(state_dict: dict[str, Any]) -> dict[str, Any]:
     """Return a copy of `state_dict` whose tensors pass through torch's loader untouched."""
-    state = {
-        key: {name: _Sealed(v) if isinstance(v, Tensor) else v for name, v in entry.items()}
-        for key, entry in state_dict["state"].items()
-    }
-    # apex counts steps for a whole group.
+    state = dict(state_dict["state"])
     for group in state_dict["param_groups"]:
+        keys = [key for key in group["params"] if state.get(key)]
+        for key in keys:
+            state[key] = {
+                n: _Sealed(v) if isinstance(v, Tensor) else v for n, v in state[key].items()
+            }
         if "step" in group:
-            for key in group["params"]:
-                if state.get(key):
-                    state[key].setdefault("step", int(group["step"]))
+            _share_count(int(group["step"]), [state[key] for key in keys])
     return {**state_dict, "state": state}
+
+
+def _share_count(of_group: int, entries: list[dict[str, Any]]) -> None:
+    """Give each parameter the one count that an upstream optimizer used for its whole group.
+
+    apex keeps it in the group. DeepSpeed and SwissArmyTransformer advance that of the group's last
+    parameter, and leave the others where they began. Ours and torch's are tensors, and stay.
+    """
+    plain = [entry for entry in entries if isinstance(entry.get("step", 0), int)]
+    count = max([of_group, *(entry.get("step", 0) for entry in plain)])
+    for entry in plain:
+        entry["step"] = count
+
+
+def check(
+    state_dict: dict[str, Any], groups: Groups, extras: Extras, devices: Collection[str]
+) -> None:
+    """Raise if some of the state does not suit its parameter. torch compares the groups' sizes."""
+    saved = [group["params"] for group in state_dict["param_groups"]]
+    if list(map(len, saved)) != list(map(len, groups)):
+        return
+    for number, (keys, params) in enumerate(zip(saved, groups)):
+        for position, (key, param) in enumerate(zip(keys, params)):
+            if (entry := state_dict["state"].get(key)) and not param_problem(param, devices):
+                check_state(entry, param, extras, f"parameter {position} of group {number}")
 
 
 def unseal(entry: dict[str, Any], param: Tensor) -> bool:

@@ -16,7 +16,6 @@ from .state import Extras, conform, param_problem
 
 # Keys of torch's parameter groups that would change the result if they were ignored.
 _UNSUPPORTED_IN_GROUPS = ("amsgrad", "maximize", "differentiable")
-_NOT_PER_GROUP = ("max_grad_norm", "ema_decay")
 
 _is_traced: Callable[[], bool] = getattr(
     getattr(torch, "compiler", None), "is_dynamo_compiling", lambda: False
@@ -79,9 +78,11 @@ class AdamBase(torch.optim.Optimizer):
 
     def _check_group(self, group: Mapping[str, Any]) -> None:
         self._refuse(**{name: group.get(name) for name in _UNSUPPORTED_IN_GROUPS})
-        for name in _NOT_PER_GROUP:
-            if name in group:
-                raise ValueError(f"`{name}` applies to the whole optimizer, not to one group")
+        if "max_grad_norm" in group:
+            raise ValueError(
+                "`max_grad_norm` applies to the whole optimizer, not to one group, nor to one "
+                "rank's share under `ZeroRedundancyOptimizer`"
+            )
         for name in ("lr", "eps", "weight_decay"):
             if not group[name] >= 0:
                 raise ValueError(f"`{name}` must not be negative, and is {group[name]}")
@@ -90,7 +91,21 @@ class AdamBase(torch.optim.Optimizer):
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         self._check_group({**self.defaults, **param_group})
+        # Wrappers such as torch's ZeRO repeat the constructor's keywords in every group.
+        for name, value in self._shared_options().items():
+            if param_group.get(name, value) != value:
+                raise ValueError(f"`{name}` applies to the whole optimizer, not to one group")
         super().add_param_group(param_group)
+
+    def _shared_options(self) -> dict[str, object]:
+        """The constructor's options in which no group can differ."""
+        extras = self._extras
+        return {
+            **dict.fromkeys(("adam_w_mode", "adamw_mode"), self._adamw),
+            "master_weights": extras.master_weights,
+            **({} if extras.master_weights else {"fp32_optimizer_states": extras.fp32_moments}),
+            "ema_decay": getattr(self, "ema_decay", None),
+        }
 
     def _step(self, closure: Callable[[], Any] | None, grad_factor: float = 1.0) -> Any:
         loss = None
@@ -156,15 +171,26 @@ class AdamBase(torch.optim.Optimizer):
 
     def state_dict(self) -> dict[str, Any]:
         """Return the state in a form that `torch.optim.AdamW` loads too."""
-        packed = super().state_dict()
+        if _native.TORCH_VERSION < (2, 1):
+            return self._exported(super().state_dict())
+        # As the first hook, since the user's may return a dict of any form.
+        with self.register_state_dict_post_hook(type(self)._exported, prepend=True):  # type: ignore[arg-type]
+            return super().state_dict()
+
+    def _exported(self, packed: dict[str, Any]) -> dict[str, Any]:
         return {**packed, "state": checkpoint.with_steps_on_cpu(packed["state"])}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Load a copy of this optimizer's state, or torch's, DeepSpeed's or apex's Adam's."""
+        """Load a copy of this optimizer's state, or torch's, DeepSpeed's or apex's Adam's.
+
+        One that is refused changes nothing.
+        """
 
         def admit(_: object, loaded: dict[str, Any]) -> dict[str, Any]:
             for group in loaded["param_groups"]:
                 self._check_group({**self.defaults, **group})
+            groups = [list(group["params"]) for group in self.param_groups]
+            checkpoint.check(loaded, groups, self._extras, self._kernels)
             return checkpoint.seal(loaded)
 
         if _native.TORCH_VERSION < (2, 1):

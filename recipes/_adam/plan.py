@@ -19,6 +19,7 @@ def _local_parts(groups: Groups, state: dict[Tensor, Any]) -> tuple[Groups, dict
     return [list(map(local, params)) for params in groups], {
         local(param): {key: local(value) for key, value in entry.items()}
         for param, entry in state.items()
+        if isinstance(entry, dict)
     }
 
 

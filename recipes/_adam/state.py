@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from numbers import Real
 from typing import Any, Collection, NamedTuple, Sequence, cast
 
 import torch
@@ -95,13 +96,47 @@ def _empty_like(param: Tensor, dtype: torch.dtype) -> Tensor:
     return torch.empty_strided(param.shape, param.stride(), dtype=dtype, device=param.device)
 
 
+def _dtypes(param: Tensor, extras: Extras) -> dict[str, torch.dtype]:
+    """Those of the state that is shaped like the parameter."""
+    moment_dtype = torch.float32 if extras.fp32_moments else param.dtype
+    dtypes = {"exp_avg": moment_dtype, "exp_avg_sq": moment_dtype}
+    if extras.master_weights and param.dtype != torch.float32:
+        dtypes["master_param"] = torch.float32
+    if extras.shadow:
+        dtypes["shadow"] = torch.float32
+    return dtypes
+
+
+def check_state(state: dict[str, Any], param: Tensor, extras: Extras, name: str) -> None:
+    """Raise unless `conform` can use what there is of a parameter's state."""
+    if not isinstance(state, dict):
+        raise RuntimeError(f"the state of {name} is a `{type(state).__name__}`, not a `dict`")
+    step = local(state.get("step", 0))
+    if not (step.numel() == 1 if isinstance(step, Tensor) else isinstance(step, Real)):
+        raise RuntimeError(f"`step` of {name} is not one number")
+    for key in _dtypes(param, extras):
+        if key in state and (problem := _state_problem(state[key], param)):
+            raise RuntimeError(f"`{key}` of {name} {problem}")
+
+
+def _state_problem(tensor: object, param: Tensor) -> str | None:
+    if not isinstance(tensor, Tensor):
+        return f"is a `{type(tensor).__name__}`, not a tensor"
+    if problem := placement_problem(tensor, param):
+        return problem
+    if tensor.shape != param.shape:
+        return f"has shape {tuple(tensor.shape)}, and the parameter {tuple(param.shape)}"
+    part = local(tensor) if is_sharded(param) else tensor
+    # Any dtype will do, since it is converted.
+    return memory_problem(part if part.dtype in DTYPE_CODES else part.float())
+
+
 def conform(state: dict[str, Any], param: Tensor, extras: Extras, name: str) -> dict[str, Tensor]:
     """Create what is missing in a parameter's state, and make the rest follow the parameter.
 
     Returns this rank's part of each tensor that the kernel is to update.
     """
-    if not isinstance(state, dict):
-        raise RuntimeError(f"the state of {name} is a `{type(state).__name__}`, not a `dict`")
+    check_state(state, param, extras, name)
     device = local(param).device
     step = state["step"] = local(state.get("step", 0))
     if not isinstance(step, Tensor):
@@ -111,15 +146,9 @@ def conform(state: dict[str, Any], param: Tensor, extras: Extras, name: str) -> 
     if problem := memory_problem(state["step"]):
         raise RuntimeError(f"`step` of {name} {problem}")
 
-    moment_dtype = torch.float32 if extras.fp32_moments else param.dtype
-    dtypes = {"exp_avg": moment_dtype, "exp_avg_sq": moment_dtype}
-    if extras.master_weights and param.dtype != torch.float32:
-        dtypes["master_param"] = torch.float32
-    else:
+    dtypes = _dtypes(param, extras)
+    if "master_param" not in dtypes:
         state.pop("master_param", None)
-    if extras.shadow:
-        dtypes["shadow"] = torch.float32
-
     for key, dtype in dtypes.items():
         if key in state:
             state[key] = _following(param, state[key], dtype, f"`{key}` of {name}")
@@ -145,16 +174,9 @@ def _new_state(param: Tensor, dtype: torch.dtype, values: Tensor | None) -> Tens
 
 def _following(param: Tensor, tensor: Tensor, dtype: torch.dtype, name: str) -> Tensor:
     """Return `tensor` if it has `dtype` and is placed and laid out like `param`, or else a copy."""
-    if problem := placement_problem(tensor, param):
-        raise RuntimeError(f"{name} {problem}")
     part, own = local_like(param, tensor), local(param)
     if part.shape != own.shape:
-        raise RuntimeError(
-            f"{name} has shape {tuple(part.shape)}, and the parameter {tuple(own.shape)}"
-        )
-    # Any dtype will do, since it is converted.
-    if problem := memory_problem(part if part.dtype in DTYPE_CODES else part.float()):
-        raise RuntimeError(f"{name} {problem}")
+        raise RuntimeError(f"{name} is sharded differently from the parameter")
     if part is local(tensor) and _fits(own, part, dtype):
         return tensor
     return _new_state(param, dtype, part.detach())

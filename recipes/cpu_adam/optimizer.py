@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import warnings
 from typing import Any, Callable, ClassVar, Iterable, Mapping
 
 from torch import Tensor
@@ -81,11 +82,11 @@ class CPUAdam(AdamBase):
 
         Gradients count as divided by `div_scale` if it is positive; they are not modified.
         """
-        return self._step(closure, 1 / float(div_scale) if div_scale > 0 else 1.0)
+        return self._step(closure, _reciprocal(div_scale))
 
 
 class DeepSpeedCPUAdam(CPUAdam):
-    """`CPUAdam` with the positional arguments in DeepSpeed's order."""
+    """`CPUAdam` with the positional arguments in DeepSpeed's order, and its keywords of `step`."""
 
     def __init__(
         self,
@@ -115,3 +116,26 @@ class DeepSpeedCPUAdam(CPUAdam):
             master_weights=master_weights,
             max_grad_norm=max_grad_norm,
         )
+
+    def step(
+        self,
+        closure: Callable[[], Any] | None = None,
+        *ambiguous: float,
+        div_scale: float = -1,
+        grad_scale: float = 1.0,
+        bf16_copy: object = None,
+    ) -> Any:
+        """As `CPUAdam.step`. Gradients also count as multiplied by `grad_scale`."""
+        self._refuse(bf16_copy=bf16_copy is not None)
+        if ambiguous:
+            (div_scale,) = ambiguous
+            warnings.warn(
+                "the argument after `closure` is `div_scale`, which divides the gradients; "
+                "DeepSpeed's is `grad_scale`, which multiplies them. Pass either by keyword",
+                stacklevel=3,
+            )
+        return self._step(closure, float(grad_scale) * _reciprocal(div_scale))
+
+
+def _reciprocal(div_scale: float) -> float:
+    return 1 / float(div_scale) if div_scale > 0 else 1.0

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from .._adam.abi import Kernel, StepInputs
 from .._adam.plan import Plan
+from .._survey import Groups
 from ..cpu_adam.kernel import CpuKernel
 from ..fused_adam import FusedAdam
 from ..fused_adam.kernel import CudaKernel
@@ -29,6 +30,7 @@ class FusedEmaAdam(FusedAdam):
 
     _kernels: ClassVar[Mapping[str, type[Kernel]]] = {"cuda": CudaKernel, "cpu": CpuKernel}
     _options = (*FusedAdam._options, "ema_decay", "collected_params", "_warm_up", "_updates")
+    _is_fresh = False  # whether nothing has set or advanced the count yet
 
     def __init__(
         self,
@@ -52,6 +54,7 @@ class FusedEmaAdam(FusedAdam):
     ) -> None:
         if not 0 <= ema_decay <= 1:
             raise ValueError(f"`ema_decay` must be in [0, 1], and is {ema_decay}")
+        self.ema_decay = ema_decay
         super().__init__(
             params,
             lr,
@@ -68,11 +71,12 @@ class FusedEmaAdam(FusedAdam):
             max_grad_norm=max_grad_norm,
         )
         self._extras = self._extras._replace(shadow=True)
-        self.ema_decay = ema_decay
         self.collected_params: list[Tensor] = []
         self._warm_up = use_num_upates if use_num_updates is None else use_num_updates
         # On the parameters' device, where a replayed graph counts and a skipped step does not.
-        self._updates = torch.zeros((), dtype=torch.float32, device="cpu")
+        with torch.inference_mode(False):
+            self._updates = torch.zeros((), dtype=torch.float32, device="cpu")
+        self._is_fresh = True
 
     @property
     def num_updates(self) -> int:
@@ -82,11 +86,22 @@ class FusedEmaAdam(FusedAdam):
     @num_updates.setter
     def num_updates(self, count: int) -> None:
         self._warm_up = count >= 0
-        self._updates.fill_(max(count, 0))
+        self._count_from(max(count, 0))
+
+    def _count_from(self, count: int) -> None:
+        self._updates.fill_(count)
+        self._is_fresh = False
+
+    def _replan(self, groups: Groups) -> tuple[Plan, object]:
+        # Wrappers such as torch's ZeRO resume by writing to `state`, past `load_state_dict`.
+        if self._is_fresh:
+            self._loaded()
+        return super()._replan(groups)
 
     def _run(self, plan: Plan, inputs: StepInputs) -> None:
         if plan.devices and self._updates.device != plan.devices[0]:
-            self._updates = self._updates.to(plan.devices[0])
+            with torch.inference_mode(False):
+                self._updates = self._updates.to(plan.devices[0])
         updates = self._updates if self._warm_up else None
         super()._run(plan, inputs._replace(ema_decay=self.ema_decay, ema_updates=updates))
         if inputs.found_inf is None:
@@ -120,15 +135,14 @@ class FusedEmaAdam(FusedAdam):
         for param, kept in zip(params, self.collected_params):
             param.copy_(kept)
 
-    def state_dict(self) -> dict[str, Any]:
-        """Return the state, with the warm-up's count as `num_updates` in every group."""
-        packed = super().state_dict()
+    def _exported(self, packed: dict[str, Any]) -> dict[str, Any]:
         count = int(self._updates)
         groups = [{**group, "num_updates": count} for group in packed["param_groups"]]
-        return {**packed, "param_groups": groups}
+        return {**super()._exported(packed), "param_groups": groups}
 
     def _loaded(self) -> None:
         counts = [group.pop("num_updates") for group in self.param_groups if "num_updates" in group]
         # Upstream saves averages but no count. Without averages, they and the warm-up start anew.
-        counts = counts or [entry["step"] for entry in self.state.values() if "shadow" in entry]
-        self._updates.fill_(max(map(int, counts), default=0))
+        entries = (entry for entry in self.state.values() if isinstance(entry, dict))
+        counts = counts or [entry.get("step", 0) for entry in entries if "shadow" in entry]
+        self._count_from(max(map(int, counts), default=0))

@@ -112,6 +112,48 @@ def fsdp2_ema():
     reference.train_beside(model, optimizer)
 
 
+def zero_ema():
+    """ZeRO repeats the keywords in each group, and resumes without `load_state_dict`."""
+    from toolpin_kernels.fused_ema_adam import FusedEmaAdam
+    from torch.distributed.optim import ZeroRedundancyOptimizer
+
+    def zero():
+        return ZeroRedundancyOptimizer(model.parameters(), FusedEmaAdam, ema_decay=0.9, **OPTIONS)
+
+    model = new_model()
+    model(torch.ones(5)).backward()
+    first, resumed = zero(), zero()
+    for _ in range(3):
+        first.step()
+    for rank in range(2):
+        first.consolidate_state_dict(to=rank)
+        if rank == dist.get_rank():
+            resumed.load_state_dict(first.state_dict())
+    resumed.step()
+    assert (resumed.optim.num_updates, resumed.optim.ema_decay) == (4, 0.9)
+
+
+def fsdp2_files():
+    """From torch's AdamW and back, through the files of torch.distributed.checkpoint."""
+    from torch.distributed import checkpoint as dcp
+    from torch.distributed.checkpoint import state_dict as parts
+
+    def move(source, target, folder):
+        dcp.save(parts.get_optimizer_state_dict(model, source), checkpoint_id=folder)
+        loaded = parts.get_optimizer_state_dict(model, target)
+        planner = dcp.DefaultLoadPlanner(allow_partial_load=True)
+        dcp.load(loaded, checkpoint_id=folder, planner=planner)
+        parts.set_optimizer_state_dict(model, target, loaded)
+
+    model, reference = sharded_model(), Reference()
+    first, last = clipping(model), clipping(model)
+    reference.train_beside(model, first)
+    between = torch.optim.AdamW(model.parameters())
+    move(first, between, f"{sys.argv[1]}/ours")
+    move(between, last, f"{sys.argv[1]}/torch")
+    reference.train_beside(model, last)
+
+
 def placements():
     """Sharded, replicated and plain parameters each count once; a partial gradient is summed."""
     from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
@@ -142,9 +184,9 @@ def main():
     dist.init_process_group("gloo")
     checks = [ddp]
     if hasattr(importlib.import_module("torch.distributed.fsdp"), "fully_shard"):
-        checks += [fsdp2, fsdp2_checkpoint, placements]
+        checks += [fsdp2, fsdp2_checkpoint, fsdp2_files, placements]
         if importlib.util.find_spec("toolpin_kernels.fused_ema_adam"):
-            checks.append(fsdp2_ema)
+            checks += [fsdp2_ema, zero_ema]
     for check in checks:
         check()
         sys.stdout.write(f"passed {check.__name__} on rank {dist.get_rank()}\n")

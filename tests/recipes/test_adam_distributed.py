@@ -17,14 +17,18 @@ pytestmark = pytest.mark.skipif(
 
 
 @pytest.fixture(scope="module")
-def launch():
+def launch(tmp_path_factory):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc_per_node=2"]
     command += ["--master_addr=127.0.0.1", f"--master_port={port}"]
     return subprocess.run(
-        [*command, str(Path(__file__).with_name("adam_ranks.py"))],
+        [
+            *command,
+            str(Path(__file__).with_name("adam_ranks.py")),
+            tmp_path_factory.mktemp("ranks"),
+        ],
         env={**os.environ, "GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""},
         capture_output=True,
         text=True,
@@ -33,11 +37,14 @@ def launch():
     )
 
 
-@pytest.mark.parametrize("check", ["ddp", "fsdp2", "fsdp2_checkpoint", "placements", "fsdp2_ema"])
+@pytest.mark.parametrize(
+    "check",
+    ["ddp", "fsdp2", "fsdp2_checkpoint", "fsdp2_files", "placements", "fsdp2_ema", "zero_ema"],
+)
 def test_two_ranks_equal_one_process(launch, check):
     if check != "ddp" and _native.TORCH_VERSION < (2, 6):
         pytest.skip("needs FSDP2, which is public from torch 2.6")
-    if check == "fsdp2_ema" and not importlib.util.find_spec("toolpin_kernels.fused_ema_adam"):
+    if check.endswith("_ema") and not importlib.util.find_spec("toolpin_kernels.fused_ema_adam"):
         pytest.skip("needs an environment with nvcc")
     for rank in range(2):
         assert f"passed {check} on rank {rank}\n" in launch.stdout, launch.stderr[-6000:]

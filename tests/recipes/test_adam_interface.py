@@ -1,11 +1,10 @@
-"""Arguments, schedulers, GradScaler and checkpoints."""
+"""Arguments, schedulers, GradScaler and hooks."""
 
 import copy
-import pickle
 
 import pytest
 import torch
-from adam_support import checked_step, clones, fill_grads, grad_scaler, saved, step_together
+from adam_support import checked_step, fill_grads, grad_scaler
 from toolpin_kernels import _native
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
@@ -33,6 +32,27 @@ def test_unsupported_options_are_named(backend):
         backend.cls([{"params": params, "maximize": True}])
     with pytest.raises(NotImplementedError, match="`amsgrad`"):
         backend.cls(params).load_state_dict(torch.optim.AdamW(params, amsgrad=True).state_dict())
+
+
+def test_maximize_is_refused_when_it_is_switched_on_later(backend):
+    optimizer = backend.optimizer(params := backend.params(3))
+    optimizer.step()
+    optimizer.param_groups[0]["maximize"] = True
+    with pytest.raises(NotImplementedError, match="`maximize`"):
+        optimizer.step()
+    assert optimizer.state[params[0]]["step"] == 1
+
+
+@pytest.mark.parametrize(
+    "name", ["adam_w_mode", "adamw_mode", "master_weights", "fp32_optimizer_states"]
+)
+def test_a_group_may_repeat_an_option_but_not_differ_in_it(backend, name):
+    first, second, third = backend.params(3, 3, 3)
+    optimizer = backend.optimizer([first], adamw=False, fp32_optimizer_states=False)
+    optimizer.add_param_group({"params": [second], name: False})
+    with pytest.raises(ValueError, match=f"`{name}` applies to the whole optimizer"):
+        optimizer.add_param_group({"params": [third], name: True})
+    checked_step(optimizer)
 
 
 def test_the_closure_runs_first_with_gradients_enabled(backend):
@@ -91,75 +111,6 @@ def test_grad_scaler_unscales_and_skips(backend, unscale_first, max_grad_norm):
         after = (params, optimizer.state_dict()["state"])
         torch.testing.assert_close(after, before, rtol=0, atol=0)
     assert scaler.get_scale() == 64
-
-
-@pytest.mark.parametrize("direction", ["to torch", "from torch"])
-def test_state_dicts_go_both_ways(backend, direction):
-    kinds = [backend.cls, torch.optim.AdamW]
-    first_kind, second_kind = kinds if direction == "to torch" else reversed(kinds)
-    params = backend.params(100, (3, 4))
-    first = first_kind(params, lr=0.03, betas=(0.7, 0.9), weight_decay=0.2)
-    step_together((params, first), steps=3)
-    params[0].grad = None
-    first.step()
-
-    resumed = clones(params)
-    second = second_kind(resumed)
-    second.load_state_dict(saved(first.state_dict()))
-    step_together((params, first), (resumed, second), steps=3)
-    torch.testing.assert_close(resumed, params)
-    assert [int(second.state[param]["step"]) for param in resumed] == [6, 7]
-
-
-@pytest.mark.parametrize("transport", [saved, lambda state: state], ids=["file", "live"])
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
-@pytest.mark.parametrize("option", ["master_weights", "fp32_optimizer_states"])
-def test_a_resumed_run_equals_an_unbroken_one(backend, option, dtype, transport):
-    params = backend.params(5000, 3, dtype=dtype)
-    unbroken = backend.optimizer(params, **{option: True})
-    step_together((params, unbroken), steps=3)
-
-    copies = clones(params)
-    resumed = backend.optimizer(copies, lr=0, **{option: True})
-    step_together((copies, resumed))
-    resumed.load_state_dict(transport(unbroken.state_dict()))
-    step_together((params, unbroken), (copies, resumed), steps=3)
-    torch.testing.assert_close(copies, params, rtol=0, atol=0)
-    states = [optimizer.state_dict()["state"] for optimizer in (resumed, unbroken)]
-    torch.testing.assert_close(*states, rtol=0, atol=0)
-
-
-@pytest.mark.parametrize("upstream", ["deepspeed", "apex"])
-def test_upstream_checkpoints_load(backend, upstream):
-    (param,) = backend.params(10)
-    optimizer = backend.optimizer([param])
-    state = {"exp_avg": torch.randn(10), "exp_avg_sq": torch.rand(10) + 1}
-    group = {**optimizer.defaults, "params": [0]}
-    (state if upstream == "deepspeed" else group)["step"] = 41
-    optimizer.load_state_dict({"state": {0: state}, "param_groups": [group]})
-    checked_step(optimizer)
-    assert optimizer.state[param]["step"] == 42
-
-
-def test_exported_step_counts_are_on_the_cpu_and_the_live_ones_stay(backend):
-    (param,) = backend.params(3)
-    optimizer = backend.optimizer([param])
-    optimizer.step()
-    assert optimizer.state_dict()["state"][0]["step"].device.type == "cpu"
-    assert optimizer.state[param]["step"].device == param.device
-
-
-@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda o: pickle.loads(pickle.dumps(o))])
-def test_a_copy_keeps_the_options_and_updates_its_own_tensors(backend, duplicate):
-    params = backend.params(50, dtype=torch.bfloat16)
-    original = backend.optimizer(params, adamw=False, master_weights=True, max_grad_norm=0.1)
-    original.step()
-    twin = duplicate(original)
-    twins = twin.param_groups[0]["params"]
-    step_together((params, original), (twins, twin), steps=2)
-    assert torch.equal(twins[0], params[0])
-    assert twin.max_grad_norm == 0.1
-    assert twin.state[twins[0]]["step"] == 3
 
 
 @pytest.mark.skipif(_native.TORCH_VERSION < (2, 4), reason="needs a later torch.compile")

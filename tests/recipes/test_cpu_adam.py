@@ -48,6 +48,16 @@ def test_div_scale_divides_the_gradient():
     checked_step(optimizer, 1 / 8, lambda: optimizer.step(div_scale=8))
 
 
+def test_deepspeeds_grad_scale_multiplies_the_gradient():
+    optimizer = DeepSpeedCPUAdam(CPU.params(100), lr=0.05)
+    checked_step(optimizer, 0.25, lambda: optimizer.step(grad_scale=0.25))
+    checked_step(optimizer, 0.25, lambda: optimizer.step(div_scale=4))
+    with pytest.warns(UserWarning, match="Pass either by keyword"):
+        checked_step(optimizer, 0.25, lambda: optimizer.step(None, 4))
+    with pytest.raises(NotImplementedError, match="`bf16_copy`"):
+        optimizer.step(bf16_copy=(64, print, print))
+
+
 def test_positional_arguments_are_never_guessed():
     common = (CPU.params(1), 0.1, True, (0.5, 0.6), 1e-3, 0.2)
     with pytest.raises(TypeError, match=r"DeepSpeed.*ColossalAI"):

@@ -152,3 +152,14 @@ def test_an_optimizer_without_an_average_leaves_a_loaded_one_alone(backend):
     second.load_state_dict(first.state_dict())
     checked_step(second)
     assert torch.equal(second.state[param]["shadow"], first.state[param]["shadow"])
+
+
+@pytest.mark.parametrize("made_inside", [False, True])
+def test_inference_mode_does_not_freeze_the_count(ema, made_inside):
+    params = ema.params(5)
+    with torch.inference_mode(made_inside):
+        optimizer = ema.optimizer(params)
+    with torch.inference_mode(not made_inside):
+        optimizer.step()
+    checked_step(optimizer)
+    assert optimizer.num_updates == 2
