@@ -44,7 +44,7 @@ def causal_softmax(x: Tensor, scale: float = 1.0) -> Tensor:
     scale = float(scale)
     y: Tensor
     # The operator has no rule for these, and would drop a tangent in silence.
-    if forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
+    if forward_ad._current_level >= 0 or _is_transformed():
         kernel.check_scores(x)
         y = reference.forward(x, scale, torch.float32).to(x.dtype)
     elif _is_intercepted(x):
@@ -52,6 +52,15 @@ def causal_softmax(x: Tensor, scale: float = 1.0) -> Tensor:
     else:
         y = _Eager.apply(x, scale)  # type: ignore[no-untyped-call]
     return y
+
+
+def _is_transformed() -> bool:
+    return torch._C._are_functorch_transforms_active()
+
+
+# torch 2.4 cannot trace that call. `torch.compiler.assume_constant_result` sets this mark too, but
+# takes seconds to import.
+_is_transformed._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def _is_intercepted(tensor: Tensor) -> bool:

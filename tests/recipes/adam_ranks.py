@@ -180,14 +180,20 @@ def placements():
     torch.testing.assert_close([whole(param) for param in params], plain)
 
 
+def available():
+    """The checks that this torch and this build can run."""
+    has_ema = importlib.util.find_spec("toolpin_kernels.fused_ema_adam")
+    checks = [ddp, zero_ema] if has_ema else [ddp]
+    # Before it had this, FSDP2 ran on GPUs only.
+    if hasattr(getattr(torch.cpu, "Stream", None), "record_event"):
+        checks += [fsdp2, fsdp2_checkpoint, fsdp2_files, placements]
+        checks += [fsdp2_ema] if has_ema else []
+    return checks
+
+
 def main():
     dist.init_process_group("gloo")
-    checks = [ddp]
-    if hasattr(importlib.import_module("torch.distributed.fsdp"), "fully_shard"):
-        checks += [fsdp2, fsdp2_checkpoint, fsdp2_files, placements]
-        if importlib.util.find_spec("toolpin_kernels.fused_ema_adam"):
-            checks += [fsdp2_ema, zero_ema]
-    for check in checks:
+    for check in available():
         check()
         sys.stdout.write(f"passed {check.__name__} on rank {dist.get_rank()}\n")
         sys.stdout.flush()

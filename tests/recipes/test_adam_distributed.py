@@ -1,14 +1,15 @@
 """DDP and FSDP2 under torchrun, with two CPU ranks. The checks are in adam_ranks.py."""
 
-import importlib.util
 import os
 import socket
 import subprocess
 import sys
 from pathlib import Path
 
+import adam_ranks
 import pytest
 import torch
+from adam_ranks import MAX_NORM, OPTIONS, new_model
 from toolpin_kernels import _native
 
 pytestmark = pytest.mark.skipif(
@@ -42,10 +43,8 @@ def launch(tmp_path_factory):
     ["ddp", "fsdp2", "fsdp2_checkpoint", "fsdp2_files", "placements", "fsdp2_ema", "zero_ema"],
 )
 def test_two_ranks_equal_one_process(launch, check):
-    if check != "ddp" and _native.TORCH_VERSION < (2, 6):
-        pytest.skip("needs FSDP2, which is public from torch 2.6")
-    if check.endswith("_ema") and not importlib.util.find_spec("toolpin_kernels.fused_ema_adam"):
-        pytest.skip("needs an environment with nvcc")
+    if getattr(adam_ranks, check) not in adam_ranks.available():
+        pytest.skip("needs a torch whose FSDP2 runs on the CPU, or an environment with nvcc")
     for rank in range(2):
         assert f"passed {check} on rank {rank}\n" in launch.stdout, launch.stderr[-6000:]
 
@@ -54,7 +53,6 @@ def test_two_ranks_equal_one_process(launch, check):
 @pytest.mark.skipif(_native.TORCH_VERSION < (2, 6), reason="needs FSDP2")
 @pytest.mark.parametrize("offload", [False, True])
 def test_fsdp2_on_one_gpu(offload, monkeypatch):
-    from adam_ranks import MAX_NORM, OPTIONS, new_model
     from toolpin_kernels.hybrid_adam import HybridAdam
     from torch.distributed import fsdp
 
