@@ -100,7 +100,10 @@ def test_short_lengths(device, dtype):
 @dtypes
 @pytest.mark.parametrize(
     "length",
-    [509, 511, 512, 1023, 1024, 1025, 1273, 1279, 1280, 1281, 2047, 2048, 3000, 4096, 4099],
+    [
+        *(509, 511, 512, 1023, 1024, 1025, 1273, 1279, 1280, 1281, 1288, 1529, 1531, 1536, 1537),
+        *(2047, 2048, 2561, 3000, 3065, 3072, 3073, 4096, 4099),
+    ],
 )
 def test_lengths_around_each_block_size(dtype, length):
     verify(*scores(2, 3, length, device="cuda", dtype=dtype))

@@ -8,6 +8,7 @@
 #include <float.h>
 #include <math.h>
 
+#include <algorithm>
 #include <type_traits>
 
 #include "row.cuh"
@@ -57,10 +58,10 @@ struct Backward {
   }
 };
 
-// A row that needs more threads than this is read twice. In a full block, a thread has too few
-// registers for five packs of two inputs.
+// The largest block in which a thread has the registers for its packs. A longer row is read twice.
 template <typename R, typename Pass>
-constexpr int kMaxThreads = R::kPacks > 4 && std::is_same_v<Pass, Backward> ? 896 : 1024;
+constexpr int kMaxThreads =
+    std::min(1024, (std::is_same_v<Pass, Forward> ? 1664 : 1536) - 128 * R::kPacks);
 
 template <int N>
 __device__ __forceinline__ float add_products(float sum, Floats<N> a, Floats<N> b) {
@@ -194,10 +195,20 @@ cudaError_t launch(Pass pass, int64_t matrices, int length, cudaStream_t stream)
   const bool ragged = length % Even::kLanes != 0;
   // A ragged row can start at the last element of a pack.
   const int packs = divide_up(length + (ragged ? Even::kLanes - 1 : 0), Even::kLanes);
-  const int threads = divide_up(packs, Even::kPacks);
+  int threads = divide_up(packs, Even::kPacks);
 
   void (*kernel)(Rows, Pass) = resident<Even>;
   if (ragged) kernel = resident<Ragged>;
+  // Speed follows how many rows run at once, so a second or third warp that is mostly idle costs
+  // more than the registers of one more pack: up to 17 points of bandwidth on an H200.
+  if constexpr (Even::kSize == 2) {
+    const int fewer = divide_up(packs, Even::kPacks + 1);
+    if (threads <= 3 * kWarp && divide_up(fewer, kWarp) < divide_up(threads, kWarp)) {
+      threads = fewer;
+      kernel = resident<Row<kDtype, false, 1>>;
+      if (ragged) kernel = resident<Row<kDtype, true, 1>>;
+    }
+  }
   dim3 block;
   if (threads > kMaxThreads<Even, Pass>) {
     kernel = streaming<Ragged>;

@@ -24,7 +24,7 @@ struct Rows {
 //   row above | visible          | masked     | row below
 //
 // Unless kRagged, the length is a whole number of packs, and `begin` is 0.
-template <Dtype kDtype, bool kRagged>
+template <Dtype kDtype, bool kRagged, int kExtraPacks = 0>
 class Row {
  public:
   static constexpr int kSize = kDtype == Dtype::Float32 ? 4 : 2;
@@ -32,7 +32,7 @@ class Row {
   // The most packs of each input that a thread holds. It takes about four to keep memory busy, and
   // threads come in whole warps: with a fifth, a row just past a power of two needs no further
   // warp. In fp32 a fifth would cost nearly half of the warps that run at once.
-  static constexpr int kPacks = kSize == 4 ? 4 : 5;
+  static constexpr int kPacks = (kSize == 4 ? 4 : 5) + kExtraPacks;
   using Bits = Pack<kLanes>;
   using Values = Floats<kLanes>;
 
