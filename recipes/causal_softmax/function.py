@@ -43,15 +43,24 @@ def causal_softmax(x: Tensor, scale: float = 1.0) -> Tensor:
         )
     scale = float(scale)
     y: Tensor
-    # The operator has no rule for these, and would drop a tangent in silence.
-    if forward_ad._current_level >= 0 or _is_transformed():
-        kernel.check_scores(x)
-        y = reference.forward(x, scale, torch.float32).to(x.dtype)
+    if _needs_operations():
+        y = _by_operations(x, scale)
     elif _is_intercepted(x):
         y = torch.ops.toolpin.causal_softmax(x, scale)
     else:
         y = _Eager.apply(x, scale)  # type: ignore[no-untyped-call]
     return y
+
+
+def _needs_operations() -> bool:
+    """Whether there may be tangents or transforms, for which the kernel has no rules."""
+    return forward_ad._current_level >= 0 or _is_transformed()
+
+
+def _by_operations(x: Tensor, scale: float) -> Tensor:
+    kernel.check_scores(x)
+    kernel.check_scale(scale)
+    return reference.forward(x, scale, torch.float32).to(x.dtype)
 
 
 def _is_transformed() -> bool:
@@ -77,9 +86,10 @@ def _is_intercepted(tensor: Tensor) -> bool:
     return False
 
 
-def _save(ctx: Any, inputs: tuple[Tensor, float], output: Tensor) -> None:
-    ctx.scale = inputs[1]
-    ctx.save_for_backward(output)
+def _saved(ctx: Any, y: Tensor, scale: float) -> Tensor:
+    ctx.scale = scale
+    ctx.save_for_backward(y)
+    return y
 
 
 def _differentiate(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
@@ -98,11 +108,32 @@ class _Eager(torch.autograd.Function):
     # With a separate `setup_context`, torch would inspect the signature on every call.
     @staticmethod
     def forward(ctx: Any, x: Tensor, scale: float) -> Tensor:
-        y = kernel.forward(x, scale)
-        _save(ctx, (x, scale), y)
-        return y
+        return _saved(ctx, kernel.forward(x, scale), scale)
 
     backward = staticmethod(_differentiate)
+
+
+class _Operator(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, scale: float) -> Tensor:
+        return _saved(ctx, _below_autograd(x, scale), scale)
+
+    backward = staticmethod(_differentiate)
+
+
+def _below_autograd(x: Tensor, scale: float) -> Tensor:
+    with torch._C._AutoDispatchBelowAutograd():
+        y: Tensor = torch.ops.toolpin.causal_softmax.default(x, scale)
+    return y
+
+
+def _with_autograd(x: Tensor, scale: float) -> Any:
+    """Not by `register_autograd`, with which a traced graph would drop tangents in silence."""
+    if _needs_operations():
+        return _by_operations(x, scale)
+    if torch.is_grad_enabled() and x.requires_grad:
+        return _Operator.apply(x, scale)  # type: ignore[no-untyped-call]
+    return _below_autograd(x, scale)
 
 
 def _fake_forward(x: Tensor, scale: float) -> Tensor:
@@ -126,4 +157,4 @@ def _define(name: str, tensors: str, real: Any, fake: Any) -> None:
 if _HAS_OPERATORS:
     _define("causal_softmax", "Tensor x", kernel.forward, _fake_forward)
     _define("causal_softmax_backward", "Tensor grad, Tensor y", kernel.backward, _fake_backward)
-    torch.library.register_autograd("toolpin::causal_softmax", _differentiate, setup_context=_save)
+    torch.library.impl("toolpin::causal_softmax", "Autograd", _with_autograd)

@@ -42,7 +42,7 @@ def check_gradient(grad: Tensor, y: Tensor) -> None:
 
 def forward(x: Tensor, scale: float) -> Tensor:
     check_scores(x)
-    _check_scale(scale)
+    check_scale(scale)
     x = _packed(x)
     if not x.is_cuda:
         return reference.forward(x, scale, torch.float32).to(x.dtype)
@@ -53,7 +53,7 @@ def forward(x: Tensor, scale: float) -> Tensor:
 
 def backward(grad: Tensor, y: Tensor, scale: float) -> Tensor:
     check_gradient(grad, y)
-    _check_scale(scale)
+    check_scale(scale)
     grad, y = _packed(grad), _packed(y)
     if not y.is_cuda:
         return reference.backward(grad, y, scale, torch.float32).to(y.dtype)
@@ -88,7 +88,7 @@ def _plain_address(tensor: Tensor) -> int:
     return tensor.data_ptr() if plain and not (tensor.is_neg() or tensor.storage_offset()) else 0
 
 
-def _check_scale(scale: float) -> None:
+def check_scale(scale: float) -> None:
     if not abs(scale) <= _MAX_SCALE:
         raise ValueError(f"`scale` must be finite in fp32, not {scale}")
 

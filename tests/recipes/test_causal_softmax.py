@@ -288,14 +288,16 @@ DERIVATIVES = {
 
 
 @pytest.mark.parametrize("derivative", DERIVATIVES)
-@pytest.mark.parametrize("how", ["eager", "traced", "compiled"])
+@pytest.mark.parametrize("how", ["eager", "traced", "traced before", "compiled"])
 def test_no_tracer_drops_a_derivative(device, derivative, how):
     if how != "eager" and TORCH_VERSION < (2, 4):
         pytest.skip("needs torch 2.4")
     pair = [scores(2, 4, device=device) for _ in range(2)]
 
+    softmax = make_fx(lambda x: causal_softmax(x))(pair[0]) if "before" in how else causal_softmax
+
     def find(x, other):
-        return DERIVATIVES[derivative](causal_softmax, x, other)
+        return DERIVATIVES[derivative](softmax, x, other)
 
     if how == "traced":
         find = make_fx(find)(*pair)
@@ -304,6 +306,11 @@ def test_no_tracer_drops_a_derivative(device, derivative, how):
         find = torch.compile(find, backend="aot_eager")
     expected = DERIVATIVES[derivative](lambda x: reference.forward(x, 1.0, x.dtype), *pair)
     torch.testing.assert_close(find(*pair), expected)
+
+
+def test_the_scale_is_checked_with_tangents_too(device):
+    with forward_ad.dual_level(), pytest.raises(ValueError, match="finite"):
+        causal_softmax(scores(4, device=device), math.inf)
 
 
 def test_a_tangent_passes_through_the_backward_pass(device):
