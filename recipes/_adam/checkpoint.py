@@ -20,7 +20,9 @@ def with_steps_on_cpu(state: dict[Any, Any]) -> dict[Any, Any]:
     by_device: dict[torch.device, list[dict[str, Any]]] = {}
     for entry in state.values():
         step = entry.get("step") if isinstance(entry, dict) else None
-        if isinstance(step, Tensor) and step.is_cuda:
+        if isinstance(step, int):  # assigned by the user, and not to be taken for upstream's
+            entry["step"] = torch.tensor(step, dtype=torch.float32, device="cpu")
+        elif isinstance(step, Tensor) and step.is_cuda:
             by_device.setdefault(step.device, []).append(entry)
     for entries in by_device.values():
         for entry, step in zip(entries, torch.stack([entry["step"] for entry in entries]).cpu()):
@@ -55,10 +57,11 @@ def _share_count(of_group: int, entries: list[dict[str, Any]]) -> None:
     apex keeps it in the group. DeepSpeed and SwissArmyTransformer advance that of the group's last
     parameter, and leave the others where they began. Ours and torch's are tensors, and stay.
     """
-    plain = [entry for entry in entries if isinstance(entry.get("step", 0), int)]
-    count = max([of_group, *(entry.get("step", 0) for entry in plain)])
-    for entry in plain:
-        entry["step"] = count
+    counts = [entry.setdefault("step", of_group) for entry in entries]
+    if all(isinstance(count, int) for count in counts):
+        last = max(counts, default=0)
+        for entry in entries:
+            entry["step"] = last
 
 
 def check(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any, Callable, ClassVar, Iterable, Mapping
 
 import torch
@@ -91,21 +92,20 @@ class AdamBase(torch.optim.Optimizer):
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         self._check_group({**self.defaults, **param_group})
-        # Wrappers such as torch's ZeRO repeat the constructor's keywords in every group.
-        for name, value in self._shared_options().items():
-            if param_group.get(name, value) != value:
-                raise ValueError(f"`{name}` applies to the whole optimizer, not to one group")
-        super().add_param_group(param_group)
-
-    def _shared_options(self) -> dict[str, object]:
-        """The constructor's options in which no group can differ."""
         extras = self._extras
-        return {
-            **dict.fromkeys(("adam_w_mode", "adamw_mode"), self._adamw),
-            "master_weights": extras.master_weights,
-            **({} if extras.master_weights else {"fp32_optimizer_states": extras.fp32_moments}),
-            "ema_decay": getattr(self, "ema_decay", None),
-        }
+        shared = {"adam_w_mode": self._adamw, "adamw_mode": self._adamw}
+        shared["master_weights"] = extras.master_weights
+        if not extras.master_weights:
+            shared["fp32_optimizer_states"] = extras.fp32_moments
+        # Wrappers such as torch's ZeRO repeat the constructor's keywords in every group.
+        for name, value in shared.items():
+            if param_group.get(name, value) != value:
+                message = f"`{name}` applies to the whole optimizer; a group's value is ignored"
+                warnings.warn(message, stacklevel=2)
+        decay = getattr(self, "ema_decay", None)
+        if param_group.get("ema_decay", decay) != decay:
+            raise ValueError("`ema_decay` applies to the whole optimizer, not to one group")
+        super().add_param_group(param_group)
 
     def _step(self, closure: Callable[[], Any] | None, grad_factor: float = 1.0) -> Any:
         loss = None
@@ -171,13 +171,9 @@ class AdamBase(torch.optim.Optimizer):
 
     def state_dict(self) -> dict[str, Any]:
         """Return the state in a form that `torch.optim.AdamW` loads too."""
-        if _native.TORCH_VERSION < (2, 1):
-            return self._exported(super().state_dict())
-        # As the first hook, since the user's may return a dict of any form.
-        with self.register_state_dict_post_hook(type(self)._exported, prepend=True):  # type: ignore[arg-type]
-            return super().state_dict()
-
-    def _exported(self, packed: dict[str, Any]) -> dict[str, Any]:
+        packed = super().state_dict()
+        if "state" not in packed:  # A hook has given it a form of its own.
+            return packed
         return {**packed, "state": checkpoint.with_steps_on_cpu(packed["state"])}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:

@@ -112,7 +112,8 @@ def check_state(state: dict[str, Any], param: Tensor, extras: Extras, name: str)
     if not isinstance(state, dict):
         raise RuntimeError(f"the state of {name} is a `{type(state).__name__}`, not a `dict`")
     step = local(state.get("step", 0))
-    if not (step.numel() == 1 if isinstance(step, Tensor) else isinstance(step, Real)):
+    is_scalar = isinstance(step, Tensor) and step.numel() == 1 and not step.is_meta
+    if not (is_scalar or isinstance(step, Real)):
         raise RuntimeError(f"`step` of {name} is not one number")
     for key in _dtypes(param, extras):
         if key in state and (problem := _state_problem(state[key], param)):

@@ -32,7 +32,8 @@ def read(path: Path) -> dict[str, Any]:
             newer = f"`{path}` has format {report['format']}, and this one reads up to {FORMAT}"
             raise UsageError(newer, "upgrade toolpin, and build the kernels again")
         if _is_whole(report):
-            return report
+            # JSON can spell half of a character, which cannot be printed.
+            return dict(json.loads(json.dumps(report, ensure_ascii=False).encode(errors="replace")))
     raise UsageError(f"`{path}` is not a benchmark report", hint)
 
 

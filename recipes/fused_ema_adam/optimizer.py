@@ -135,10 +135,21 @@ class FusedEmaAdam(FusedAdam):
         for param, kept in zip(params, self.collected_params):
             param.copy_(kept)
 
-    def _exported(self, packed: dict[str, Any]) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, Any]:
+        """Return the state, with the warm-up's count as `num_updates` in every group."""
+        packed = super().state_dict()
+        if "param_groups" not in packed:  # A hook has given it a form of its own.
+            return packed
         count = int(self._updates)
         groups = [{**group, "num_updates": count} for group in packed["param_groups"]]
-        return {**super()._exported(packed), "param_groups": groups}
+        return {**packed, "param_groups": groups}
+
+    def _check_group(self, group: Mapping[str, Any]) -> None:
+        super()._check_group(group)
+        try:
+            int(group.get("num_updates", 0))
+        except (TypeError, ValueError, OverflowError) as error:
+            raise ValueError(f"`num_updates` is not a count: {group['num_updates']!r}") from error
 
     def _loaded(self) -> None:
         counts = [group.pop("num_updates") for group in self.param_groups if "num_updates" in group]

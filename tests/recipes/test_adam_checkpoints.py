@@ -74,6 +74,10 @@ def test_upstream_checkpoints_resume_at_their_counts(backend, of_group, counts, 
     optimizer.step()
     optimizer.load_state_dict(saved(optimizer.state_dict()))
     assert [optimizer.state[param]["step"] for param in params[:2]] == [42, expected[1] + 1]
+    for param, count in zip(params, (0, 5, 9)):
+        optimizer.state[param]["step"] = count
+    optimizer.load_state_dict(saved(optimizer.state_dict()))
+    assert [optimizer.state[param]["step"] for param in params] == [0, 5, 9]
 
 
 @pytest.mark.parametrize(
@@ -83,6 +87,7 @@ def test_upstream_checkpoints_resume_at_their_counts(backend, of_group, counts, 
         ("exp_avg_sq", [0.0] * 5, "is a `list`"),
         ("exp_avg_sq", torch.zeros(5, device="meta"), "has no memory"),
         ("step", torch.ones(2), "is not one number"),
+        ("step", torch.ones((), device="meta"), "is not one number"),
         ("step", None, "is not one number"),
     ],
 )

@@ -43,14 +43,15 @@ def test_maximize_is_refused_when_it_is_switched_on_later(backend):
     assert optimizer.state[params[0]]["step"] == 1
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     "name", ["adam_w_mode", "adamw_mode", "master_weights", "fp32_optimizer_states"]
 )
-def test_a_group_may_repeat_an_option_but_not_differ_in_it(backend, name):
+def test_a_group_may_repeat_an_option_and_is_warned_if_it_differs(backend, name):
     first, second, third = backend.params(3, 3, 3)
     optimizer = backend.optimizer([first], adamw=False, fp32_optimizer_states=False)
     optimizer.add_param_group({"params": [second], name: False})
-    with pytest.raises(ValueError, match=f"`{name}` applies to the whole optimizer"):
+    with pytest.warns(UserWarning, match=f"`{name}` applies to the whole optimizer"):
         optimizer.add_param_group({"params": [third], name: True})
     checked_step(optimizer)
 

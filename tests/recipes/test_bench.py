@@ -341,7 +341,7 @@ def test_a_report_with_any_one_value_damaged_is_shown_or_refused(package, saved,
     report["failures"] = [dict(report["skipped"][0])]
     for node, key in list(places(report)):
         whole = node[key]
-        for node[key] in (None, "2x", 0, 10**400, float("nan"), [1], {}):
+        for node[key] in (None, "2\ud800", 0, 10**400, float("nan"), [1], {}):
             path.write_text(json.dumps(report))
             codes.add(package.bench(f"--show={path}", f"--html={tmp_path}/page.html")[0])
         node[key] = whole

@@ -163,3 +163,15 @@ def test_inference_mode_does_not_freeze_the_count(ema, made_inside):
         optimizer.step()
     checked_step(optimizer)
     assert optimizer.num_updates == 2
+
+
+def test_a_damaged_count_or_a_decay_for_one_group_is_refused(ema):
+    optimizer = ema.optimizer(ema.params(5), ema_decay=0.5)
+    optimizer.step()
+    bad = saved(optimizer.state_dict())
+    bad["param_groups"][0].update(num_updates=None, lr=9.0)
+    with pytest.raises(ValueError, match="`num_updates`"):
+        optimizer.load_state_dict(bad)
+    with pytest.raises(ValueError, match="`ema_decay`"):
+        optimizer.add_param_group({"params": ema.params(5), "ema_decay": 0.6})
+    assert [group["lr"] for group in optimizer.param_groups] == [0.05]
