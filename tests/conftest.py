@@ -155,12 +155,10 @@ def workspace(project, channel, tmp_path_factory):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Keep each real workspace's tests in one worker, which then installs it once."""
+    """Keep the real workspaces' tests in one worker: they change them, and some use both."""
     for item in items:
-        for name in ("cuda_workspace", "cpu_workspace"):
-            if name in item.fixturenames:
-                item.add_marker(pytest.mark.xdist_group(name))
-                break
+        if {"cuda_workspace", "cpu_workspace"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.xdist_group("workspaces"))
 
 
 def pytest_runtest_setup(item):
