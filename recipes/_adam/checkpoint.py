@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .._survey import Groups
-from .state import Extras, check_state, param_problem
+from .state import Extras, check_state, name_of, param_problem
 
 
 def with_steps_on_cpu(state: dict[Any, Any]) -> dict[Any, Any]:
@@ -74,7 +74,7 @@ def check(
     for number, (keys, params) in enumerate(zip(saved, groups)):
         for position, (key, param) in enumerate(zip(keys, params)):
             if (entry := state_dict["state"].get(key)) and not param_problem(param, devices):
-                check_state(entry, param, extras, f"parameter {position} of group {number}")
+                check_state(entry, param, extras, name_of(position, number))
 
 
 def unseal(entry: dict[str, Any], param: Tensor) -> bool:

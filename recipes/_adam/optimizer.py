@@ -13,7 +13,7 @@ from .._survey import Groups
 from . import checkpoint, hooks
 from .abi import Kernel, StepInputs
 from .plan import Plan
-from .state import Extras, conform, param_problem
+from .state import Extras, conform, name_of, param_problem
 
 # Keys of torch's parameter groups that would change the result if they were ignored.
 _UNSUPPORTED_IN_GROUPS = ("amsgrad", "maximize", "differentiable")
@@ -215,7 +215,7 @@ class AdamBase(torch.optim.Optimizer):
                 if checkpoint.unseal(entry, param) and not param_problem(param, self._kernels):
                     # A missing average starts at the next step: the weights may be loaded later.
                     extras = self._extras._replace(shadow=self._extras.shadow and "shadow" in entry)
-                    conform(entry, param, extras, f"parameter {position} of group {number}")
+                    conform(entry, param, extras, name_of(position, number))
 
 
 def _is_capturing() -> bool:

@@ -102,7 +102,7 @@ class Plan:
         while position >= self._group_sizes[group]:
             position -= self._group_sizes[group]
             group += 1
-        return f"parameter {position} of group {group}"
+        return checks.name_of(position, group)
 
     def _check_grad(self, position: int, grad: Tensor, param: Tensor) -> None:
         if problem := checks.grad_problem(grad, param):

@@ -20,6 +20,10 @@ class Extras(NamedTuple):
     shadow: bool = False
 
 
+def name_of(position: int, group: int) -> str:
+    return f"parameter {position} of group {group}"
+
+
 def memory_problem(tensor: Tensor) -> str | None:
     """Say why a kernel cannot read `tensor` through its pointer, if it cannot."""
     if tensor.layout != torch.strided or tensor.is_nested:

@@ -7,7 +7,7 @@ There are two ways to the kernel. Whatever traces or intercepts operators gets t
 from __future__ import annotations
 
 from numbers import Real
-from typing import Any
+from typing import Any, Callable
 
 import torch
 from torch import Tensor
@@ -48,7 +48,7 @@ def causal_softmax(x: Tensor, scale: float = 1.0) -> Tensor:
     elif _is_intercepted(x):
         y = torch.ops.toolpin.causal_softmax(x, scale)
     else:
-        y = _Eager.apply(x, scale)  # type: ignore[no-untyped-call]
+        y = _Softmax.apply(x, scale, kernel.forward)  # type: ignore[no-untyped-call]
     return y
 
 
@@ -86,37 +86,26 @@ def _is_intercepted(tensor: Tensor) -> bool:
     return False
 
 
-def _saved(ctx: Any, y: Tensor, scale: float) -> Tensor:
-    ctx.scale = scale
-    ctx.save_for_backward(y)
-    return y
-
-
-def _differentiate(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+def _differentiate(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
     (y,) = ctx.saved_tensors
     # Under `create_graph=True`, or with a tangent, the gradient must be differentiable in turn.
     if not torch.is_grad_enabled() and forward_ad._current_level < 0:
         if _is_intercepted(grad) or type(y) not in _PLAIN_TYPES:
-            return torch.ops.toolpin.causal_softmax_backward(grad, y, ctx.scale), None
+            return torch.ops.toolpin.causal_softmax_backward(grad, y, ctx.scale), None, None
         # The batched gradients of a vectorised Jacobian have no storage.
         if torch._C._has_storage(grad):
-            return kernel.backward_in_autograd(grad, y, ctx.scale), None
-    return reference.backward(grad, y, ctx.scale, torch.float32).to(y.dtype), None
+            return kernel.backward_in_autograd(grad, y, ctx.scale), None, None
+    return reference.backward(grad, y, ctx.scale, torch.float32).to(y.dtype), None, None
 
 
-class _Eager(torch.autograd.Function):
+class _Softmax(torch.autograd.Function):
     # With a separate `setup_context`, torch would inspect the signature on every call.
     @staticmethod
-    def forward(ctx: Any, x: Tensor, scale: float) -> Tensor:
-        return _saved(ctx, kernel.forward(x, scale), scale)
-
-    backward = staticmethod(_differentiate)
-
-
-class _Operator(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, scale: float) -> Tensor:
-        return _saved(ctx, _below_autograd(x, scale), scale)
+    def forward(ctx: Any, x: Tensor, scale: float, compute: Callable[..., Tensor]) -> Tensor:
+        y = compute(x, scale)
+        ctx.scale = scale
+        ctx.save_for_backward(y)
+        return y
 
     backward = staticmethod(_differentiate)
 
@@ -132,7 +121,7 @@ def _with_autograd(x: Tensor, scale: float) -> Any:
     if _needs_operations():
         return _by_operations(x, scale)
     if torch.is_grad_enabled() and x.requires_grad:
-        return _Operator.apply(x, scale)  # type: ignore[no-untyped-call]
+        return _Softmax.apply(x, scale, _below_autograd)  # type: ignore[no-untyped-call]
     return _below_autograd(x, scale)
 
 
