@@ -84,6 +84,9 @@ class AdamBase(torch.optim.Optimizer):
                 "`max_grad_norm` applies to the whole optimizer, not to one group, nor to one "
                 "rank's share under `ZeroRedundancyOptimizer`"
             )
+        decay = getattr(self, "ema_decay", None)
+        if group.get("ema_decay", decay) != decay:
+            raise ValueError("`ema_decay` applies to the whole optimizer, not to one group")
         for name in ("lr", "eps", "weight_decay"):
             if not group[name] >= 0:
                 raise ValueError(f"`{name}` must not be negative, and is {group[name]}")
@@ -102,9 +105,6 @@ class AdamBase(torch.optim.Optimizer):
             if param_group.get(name, value) != value:
                 message = f"`{name}` applies to the whole optimizer; a group's value is ignored"
                 warnings.warn(message, stacklevel=2)
-        decay = getattr(self, "ema_decay", None)
-        if param_group.get("ema_decay", decay) != decay:
-            raise ValueError("`ema_decay` applies to the whole optimizer, not to one group")
         super().add_param_group(param_group)
 
     def _step(self, closure: Callable[[], Any] | None, grad_factor: float = 1.0) -> Any:

@@ -172,6 +172,9 @@ def test_a_damaged_count_or_a_decay_for_one_group_is_refused(ema):
     bad["param_groups"][0].update(num_updates=None, lr=9.0)
     with pytest.raises(ValueError, match="`num_updates`"):
         optimizer.load_state_dict(bad)
+    bad["param_groups"][0].update(num_updates=1, ema_decay=0.6)
+    with pytest.raises(ValueError, match="`ema_decay`"):
+        optimizer.load_state_dict(bad)
     with pytest.raises(ValueError, match="`ema_decay`"):
         optimizer.add_param_group({"params": ema.params(5), "ema_decay": 0.6})
     assert [group["lr"] for group in optimizer.param_groups] == [0.05]
