@@ -25,9 +25,9 @@ from pathlib import Path
 from typing import Any
 
 from toolpin import folders
+from toolpin.host.detect import conda_platform
+from toolpin.network.repodata import Channels
 from toolpin.toolchain import packages
-from toolpin.toolchain.channels import Channels
-from toolpin.toolchain.host import conda_platform
 from toolpin.toolchain.versions import major, minor, release
 
 OLDEST = "1.13"

@@ -62,8 +62,8 @@ def toolpin(outer_environment):
 @pytest.fixture(scope="session")
 def pixi():
     """The real pixi, fetched from conda-forge if need be."""
-    from toolpin.workspace.bootstrap import find_pixi
-    from toolpin.workspace.editing import new_manifest
+    from toolpin.manifest.draft import new_manifest
+    from toolpin.pixi.binary import find_pixi
 
     return find_pixi(new_manifest(Path("nowhere").absolute(), []))
 

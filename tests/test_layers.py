@@ -8,7 +8,11 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 # Top to bottom. The modules directly in `toolpin/` come last, except for the entry point.
-LAYERS = ["__main__", "cli", "diagnose", "pack", "kernels", "workspace", "toolchain"]
+LAYERS = [
+    *("__main__", "cli", "diagnose", "pack", "ci", "kernels", "verify", "formats", "install"),
+    *("activation", "locking", "workspace", "pixi", "lockfile", "manifest", "resolver"),
+    *("network", "host", "toolchain"),
+]
 RUN_INSIDE = ("toolpin.diagnose.doctor.inside.", "toolpin.kernels.torch_probe")
 
 

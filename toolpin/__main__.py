@@ -6,9 +6,9 @@ import sys
 
 def _execute(arguments: list[str]) -> int:
     if arguments[:1] == ["run"] and sys.platform == "linux":
-        from toolpin import warm
+        from toolpin import run_cache
 
-        warm.run(arguments[1:])
+        run_cache.run(arguments[1:])
 
     from toolpin import interrupts
 

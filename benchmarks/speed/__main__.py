@@ -13,8 +13,8 @@ import tempfile
 
 from benchmarks.speed import building, locking, starting
 from benchmarks.speed.programs import TOOLPIN, output_of
-from toolpin.workspace.prepare import prepare
-from toolpin.workspace.selection import Selection
+from toolpin.install.ensure import prepare
+from toolpin.workspace.lock_mode import Selection
 
 FLAGS = ["--gpu", "h100"]
 

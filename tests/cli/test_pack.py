@@ -254,9 +254,9 @@ def test_all_environments_travel_on_request(workspace, tmp_path):
 )
 def test_sources_that_need_the_network_are_refused(tmp_path, location, message):
     from toolpin.errors import ToolpinError
-    from toolpin.pack.own_files import require_carriable
-    from toolpin.workspace.lock import Lock
-    from toolpin.workspace.manifest import Manifest
+    from toolpin.lockfile.model import Lock
+    from toolpin.manifest.model import Manifest
+    from toolpin.pack.workspace_files import require_carriable
 
     entry = {"pypi": location}
     lock = {

@@ -12,10 +12,11 @@ from support.server import serve
 
 from toolpin import console, credentials
 from toolpin.errors import ToolpinError
-from toolpin.workspace import pypi, pypi_files, staging
-from toolpin.workspace.editing import new_manifest
-from toolpin.workspace.lock import Lock
-from toolpin.workspace.verify import caches
+from toolpin.install import pypi_files
+from toolpin.lockfile.model import Lock
+from toolpin.manifest.draft import new_manifest
+from toolpin.pixi import name_map, scratch_workspace
+from toolpin.verify import caches
 
 NVCC = ".pixi/envs/default/bin/nvcc"
 WRONG_MD5, WRONG_SHA256 = f"  md5: {'ab' * 16}\n", f"  sha256: {'ab' * 32}\n"
@@ -126,14 +127,17 @@ def test_an_archive_replaces_nothing_that_it_should_hold(workspace):
 
 
 def test_a_local_wheel_is_locked_by_its_path_in_the_workspace(tmp_path):
-    root, stage = tmp_path / "project", tmp_path / "cache" / staging.FOLDER / staging.FOLDER
+    root, stage = (
+        tmp_path / "project",
+        tmp_path / "cache" / scratch_workspace.FOLDER / scratch_workspace.FOLDER,
+    )
     for folder in (root / "wheels", stage):
         folder.mkdir(parents=True)
     for wheel in (root / "wheels/a.whl", tmp_path / "b.whl"):
         wheel.touch()
     found = ["../../../project/wheels/a.whl", "../../../b.whl", "../sibling", "./tool"]
     (stage / "pixi.lock").write_text("".join(f"- pypi: {one}\n" for one in found))
-    written = staging.written_lock(new_manifest(root, []), stage)
+    written = scratch_workspace.written_lock(new_manifest(root, []), stage)
     assert written.split()[2::3] == ["./wheels/a.whl", "../b.whl", "../sibling", "./tool"]
 
 
@@ -160,7 +164,7 @@ def test_a_wheel_from_an_index_with_only_md5s_is_checked(tmp_path, monkeypatch):
 
 def test_a_dropped_wheel_leaves_pixi_no_note_of_it(tmp_path, monkeypatch):
     monkeypatch.setenv("PIXI_CACHE_DIR", str(tmp_path))
-    cache = pypi.wheel_cache("checked")
+    cache = name_map.wheel_cache("checked")
     notes = [cache / f"wheels-v6/url/0a/{name}/1.0-py3-none-any.rev" for name in ("a", "b")]
     for path in (*notes, cache / "archive-v0/x/a.py"):
         path.parent.mkdir(parents=True)

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from support.doctor import doctor, script
 
-from toolpin.toolchain import bounded
+from toolpin.host import process
 
 
 @pytest.fixture
@@ -65,11 +65,11 @@ def test_an_interrupt_ends_the_probes(bare, tmp_path, ending):
     command = [sys.executable, "-m", "toolpin", "doctor", "--python", python]
     with subprocess.Popen(
         command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-    ) as process:
-        while process.poll() is None and not (record.exists() and record.read_text()):
+    ) as doctor:
+        while doctor.poll() is None and not (record.exists() and record.read_text()):
             time.sleep(0.02)
-        process.send_signal(ending)
-        assert process.wait(10) == 130
+        doctor.send_signal(ending)
+        assert doctor.wait(10) == 130
     assert is_gone(record)
 
 
@@ -90,7 +90,7 @@ def test_crashes_are_told_without_their_control_characters(toolpin, bare, tmp_pa
 
 
 def test_output_without_end_is_bounded():
-    outcome = bounded.run(["yes"], 0.3)
+    outcome = process.run(["yes"], 0.3)
     assert outcome.hung
     assert 0 < len(outcome.output) < 2 << 20
 

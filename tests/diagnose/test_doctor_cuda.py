@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from support.doctor import MACHINE, TRIPLET, Activated, doctor, driver, fetch, script
 
-from toolpin.toolchain import host
+from toolpin.host import detect
 
 pytestmark = pytest.mark.e2e
 
@@ -23,8 +23,8 @@ def parts(tmp_path_factory):
 
     class Parts:
         def gcc(self, version):
-            specs = f"gxx_impl_{host.conda_platform()} {version}.*"
-            sysroot = f"sysroot_{host.conda_platform()} 2.28.*"
+            specs = f"gxx_impl_{detect.conda_platform()} {version}.*"
+            sysroot = f"sysroot_{detect.conda_platform()} 2.28.*"
             return fetch(root / f"gcc{version}", specs, sysroot) / "bin" / TRIPLET
 
         def nvcc(self, version):
@@ -157,7 +157,7 @@ def test_a_libstdcxx_that_torch_cannot_load_with(cuda, parts):
 
 
 def test_two_runtimes_and_extensions_for_another_cuda(cuda, tmp_path):
-    name = f"cuda-cudart_{host.conda_platform()}"
+    name = f"cuda-cudart_{detect.conda_platform()}"
     [other] = fetch(tmp_path / "other", f"{name} 13.0.*", only=name).glob("targets/*/lib")
     site = cuda.venv(tmp_path / "venv")
     code = 'extern "C" int cudaDeviceSynchronize(); int f() { return cudaDeviceSynchronize(); }'

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from toolpin.activation.environment import Environment
 from toolpin.kernels.catalog import Catalog
 from toolpin.toolchain.arch import parse_archs
 from toolpin.toolchain.model import Toolchain
-from toolpin.workspace.environment import Environment
 
 
 class Sandbox:

@@ -110,11 +110,11 @@ def _fetch(prefix, specs, only):
     import rattler
 
     from toolpin import folders
-    from toolpin.toolchain import host
-    from toolpin.toolchain.channels import Channels
+    from toolpin.host import detect
+    from toolpin.network.repodata import Channels
 
-    channels = Channels(["conda-forge"], host.conda_platform())
-    records = channels.solve(specs, {"__glibc": host.glibc(), "__linux": "5", "__unix": "0"})
+    channels = Channels(["conda-forge"], detect.conda_platform())
+    records = channels.solve(specs, {"__glibc": detect.glibc(), "__linux": "5", "__unix": "0"})
     channels.wait(
         lambda: rattler.install(
             [record for record in records if only in (None, record.name.normalized)],

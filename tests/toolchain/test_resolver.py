@@ -7,10 +7,10 @@ import tomlkit
 from support import channel as fake
 
 from toolpin.errors import ToolpinError
-from toolpin.toolchain import reasons
-from toolpin.toolchain.channels import Channels
+from toolpin.network.repodata import Channels
+from toolpin.resolver import reasons
+from toolpin.resolver.search import Resolver
 from toolpin.toolchain.request import parse_request
-from toolpin.toolchain.resolver import Resolver
 
 FILES = {
     path.stem: tomlkit.parse(path.read_text()).unwrap()

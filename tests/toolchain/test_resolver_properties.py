@@ -11,11 +11,12 @@ from hypothesis import strategies as st
 from support import channel as fake
 
 from toolpin.errors import ToolpinError
-from toolpin.toolchain import facts, packages, reasons, rules
-from toolpin.toolchain.channels import Channels, Unsolvable
+from toolpin.network.repodata import Channels, Unsolvable
+from toolpin.resolver import reasons
+from toolpin.resolver.search import Resolver
+from toolpin.toolchain import facts, packages, rules
 from toolpin.toolchain.model import Toolchain
 from toolpin.toolchain.request import parse_request
-from toolpin.toolchain.resolver import Resolver
 from toolpin.toolchain.versions import release, satisfies
 
 PLATFORM = "linux-64"

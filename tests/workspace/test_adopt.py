@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from toolpin.errors import ToolpinError
-from toolpin.workspace.adopt import read_project
+from toolpin.formats.projects import read_project
 
 DATA = Path(__file__).parents[1] / "data" / "adopt"
 EXPECTED = {

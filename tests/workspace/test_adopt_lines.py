@@ -2,7 +2,7 @@
 
 import pytest
 
-from toolpin.workspace.adopt import read_project
+from toolpin.formats.projects import read_project
 
 WHEELS = "https://wheels.example.org/whl"
 

@@ -14,10 +14,11 @@ import pytest
 
 from toolpin import files, interrupts, toml
 from toolpin.errors import ToolpinError
-from toolpin.toolchain import stall
-from toolpin.workspace import courier, downloads, pypi_files
-from toolpin.workspace.downloads import Download
-from toolpin.workspace.manifest import Manifest
+from toolpin.install import pypi_files
+from toolpin.manifest.model import Manifest
+from toolpin.network import download, timeout
+from toolpin.network.download import Download
+from toolpin.pixi import pypi_mirror
 
 
 @pytest.fixture
@@ -30,8 +31,8 @@ def plain_settings(monkeypatch, tmp_path):
 
 def test_a_drawing_progress_bar_does_not_hide_a_stall(monkeypatch):
     monkeypatch.setenv("TOOLPIN_HTTP_TIMEOUT", "0.1")
-    monkeypatch.setattr(stall.Watch, "_waits_on_network", lambda self: True)
-    watch, deadline = stall.Watch(os.getpid()), time.monotonic() + 10
+    monkeypatch.setattr(timeout.Watch, "_waits_on_network", lambda self: True)
+    watch, deadline = timeout.Watch(os.getpid()), time.monotonic() + 10
     with open(os.devnull, "wb", buffering=0) as terminal:
         while not watch.has_stalled():
             assert time.monotonic() < deadline
@@ -69,7 +70,7 @@ def test_drafts_differ_within_one_process_id_and_fit_a_long_name(tmp_path):
 def test_several_failed_downloads_are_one_failure(tmp_path, caplog, plain_settings):
     work = [Download(f"gone-{n}.whl", None, tmp_path / "store" / str(n)) for n in range(3)]
     with pytest.raises(ToolpinError, match="is missing"):
-        downloads.fetch(work, tmp_path, "Downloading")
+        download.fetch(work, tmp_path, "Downloading")
     gc.collect()
     assert "never retrieved" not in caplog.text
 
@@ -95,15 +96,15 @@ def test_the_courier_leaves_channels_and_configured_proxies_as_they_were(tmp_pat
     )
     wheels = {"http://site.example.org/a-1-py3-none-any.whl": tmp_path / "a.whl"}
     conda = [f"http://site.example.org/{name}/noarch/b-1-0.conda" for name in ("own", "big")]
-    with courier.serving(wheels, conda, tmp_path, {}) as variables:
+    with pypi_mirror.serving(wheels, conda, tmp_path, {}) as variables:
         mirrors = toml.loads(Path(variables["PIXI_HOME"], "config.toml").read_text())["mirrors"]
-    assert courier.ADDRESS in mirrors.pop("http://site.example.org/")[0]
+    assert pypi_mirror.ADDRESS in mirrors.pop("http://site.example.org/")[0]
     assert mirrors == {
         "http://site.example.org/own/noarch/": ["http://site.example.org/own/noarch/"],
         "http://site.example.org/big/noarch/": ["http://near.example.org/copy/noarch/"],
     }
     assert variables["http_proxy"] == "http://proxy.example.org/"
-    assert variables["NO_PROXY"] == f"near.example.org,{courier.ADDRESS}"
+    assert variables["NO_PROXY"] == f"near.example.org,{pypi_mirror.ADDRESS}"
 
 
 def test_an_edit_while_an_install_waits_is_not_stamped_as_installed(workspace, outer_environment):

@@ -1,6 +1,6 @@
 import pytest
 
-from toolpin.workspace import machine
+from toolpin.host import resources
 
 GIB = 2**30
 
@@ -9,7 +9,7 @@ GIB = 2**30
     ("memory", "cores", "jobs"), [(2 * GIB, 8, 1), (32 * GIB, 128, 8), (512 * GIB, 16, 16)]
 )
 def test_jobs_fit_memory_and_cores(memory, cores, jobs):
-    assert machine.jobs(memory, cores) == jobs
+    assert resources.jobs(memory, cores) == jobs
 
 
 @pytest.mark.parametrize(
@@ -24,4 +24,4 @@ def test_a_cgroup_limit_counts(tmp_path, membership, limit_file):
     (tmp_path / limit_file).write_text("123456789\n")
     (tmp_path / "memory.max").write_text("max\n")
     (tmp_path / "own").write_text(membership + "\n")
-    assert machine.memory(tmp_path, tmp_path / "own") == 123456789
+    assert resources.memory(tmp_path, tmp_path / "own") == 123456789

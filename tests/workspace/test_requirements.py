@@ -1,12 +1,13 @@
 import pytest
 
+from toolpin.formats.projects import read_project
+from toolpin.formats.projects.to_manifest import carry_over
+from toolpin.locking import choose
+from toolpin.manifest import draft, presets, tool_table
+from toolpin.manifest.dependencies import add, remove
+from toolpin.manifest.model import Manifest
+from toolpin.manifest.specs import PYPI, conda_entry, pypi_entry
 from toolpin.toolchain.request import parse_request
-from toolpin.workspace import editing, pinning, presets, settings
-from toolpin.workspace.adopt import read_project
-from toolpin.workspace.adoption import carry_over
-from toolpin.workspace.dependencies import add, remove
-from toolpin.workspace.manifest import Manifest
-from toolpin.workspace.requirements import PYPI, conda_entry, pypi_entry
 
 
 @pytest.mark.parametrize(
@@ -50,21 +51,23 @@ def test_pypi(tmp_path, text, name, value):
 def test_a_preset_holds_torch_back_and_sets_its_variables(channel, tmp_path, monkeypatch):
     monkeypatch.setenv("PIXI_CACHE_DIR", str(tmp_path / "cache"))
     request = parse_request({"platform": "linux-64"})
-    manifest = editing.new_manifest(tmp_path, [channel.url])
-    manifest = pinning.pin(manifest, "default", request, frameworks=[presets.find("ColossalAI")])
+    manifest = draft.new_manifest(tmp_path, [channel.url])
+    manifest = choose.pin(manifest, "default", request, frameworks=[presets.find("ColossalAI")])
     feature = manifest.feature("toolchain")
     assert feature[PYPI] == {"colossalai": ">=0.5"}
     assert feature["target"]["linux-64"]["dependencies"]["pytorch"]["version"] == "==2.5.1"
     assert feature["target"]["linux-64"]["activation"]["env"]["FORCE_CUDA"] == "1"
 
-    on_cpu = pinning.pin(manifest, "default", parse_request({"platform": "linux-64", "cpu": True}))
+    on_cpu = choose.pin(manifest, "default", parse_request({"platform": "linux-64", "cpu": True}))
     assert '"==2.5.1"' in on_cpu.text
     assert "FORCE_CUDA" not in on_cpu.text
-    assert settings.frameworks(remove(manifest, "default", ["colossalai"], False), "default") == []
+    assert (
+        tool_table.frameworks(remove(manifest, "default", ["colossalai"], False), "default") == []
+    )
 
 
 def test_a_new_version_keeps_the_extras(tmp_path):
-    manifest = editing.new_manifest(tmp_path, [])
+    manifest = draft.new_manifest(tmp_path, [])
     for text in ("ray[tune]", "ray==2.9", "ray"):
         manifest = add(manifest, None, [pypi_entry(text, tmp_path, tmp_path)])
     assert manifest.pixi[PYPI] == {"ray": {"version": "==2.9", "extras": ["tune"]}}
@@ -72,7 +75,7 @@ def test_a_new_version_keeps_the_extras(tmp_path):
 
 def test_adopting_adds_to_the_manifests_indexes_and_keeps_both_bounds(tmp_path):
     own = '[pypi-options]\nextra-index-urls = ["https://example.org/a"]\n'
-    manifest = Manifest(tmp_path / "pixi.toml", editing.new_manifest(tmp_path, []).text + own)
+    manifest = Manifest(tmp_path / "pixi.toml", draft.new_manifest(tmp_path, []).text + own)
     (tmp_path / "wheels").mkdir()
     (source := tmp_path / "environment.yml").write_text(
         "dependencies:\n- numpy=1.26\n- pip:\n  - numpy>=1.20\n  - -f ./wheels\n"
@@ -93,5 +96,5 @@ def test_a_pyprojects_own_torch_range_steers_the_choice(channel, tmp_path, monke
     request = parse_request({"platform": "linux-64"})
     assert (
         '"==2.5.1"'
-        in pinning.pin(Manifest(tmp_path / "pyproject.toml", text), "default", request).text
+        in choose.pin(Manifest(tmp_path / "pyproject.toml", text), "default", request).text
     )

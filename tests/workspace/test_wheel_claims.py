@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor, wait
 
-from toolpin.workspace.wheel_claims import claimed
+from toolpin.pixi.wheel_cache import claimed
 
 
 def unpack(cache, digest):

@@ -9,13 +9,13 @@ from toolpin import console
 from toolpin.cli._options import print_json
 
 if TYPE_CHECKING:
-    from toolpin.workspace.changes import Change
+    from toolpin.lockfile.changes import Change
 
 dry_run_option = click.option("-n", "--dry-run", is_flag=True, help="Show it, and write nothing.")
 
 
 def report(changes: "list[Change]", as_json: bool, dry_run: bool = False) -> None:
-    from toolpin.workspace.changes import render
+    from toolpin.lockfile.changes import render
 
     if as_json:
         print_json({"changes": [asdict(change) for change in changes]})

@@ -12,7 +12,7 @@ from toolpin.errors import ToolpinError
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
-    from toolpin.workspace.manifest import Manifest
+    from toolpin.manifest.model import Manifest
 
 Completer = Callable[[click.Context, click.Parameter, str], list[str]]
 
@@ -29,8 +29,8 @@ def _completer(choices: Callable[[], Iterable[str]]) -> Completer:
 
 
 def _manifest() -> "Manifest":
+    from toolpin.manifest.model import Manifest
     from toolpin.workspace import discovery
-    from toolpin.workspace.manifest import Manifest
 
     return Manifest.read(discovery.find_manifest())
 
@@ -58,16 +58,16 @@ def gpus() -> Iterable[str]:
 
 @_completer
 def frameworks() -> Iterable[str]:
-    from toolpin.workspace import presets
+    from toolpin.manifest import presets
 
     return presets.known()
 
 
 @_completer
 def _tasks() -> Iterable[str]:
-    from toolpin.toolchain import host
+    from toolpin.host import detect
 
-    manifest, platform = _manifest(), host.conda_platform()
+    manifest, platform = _manifest(), detect.conda_platform()
     return (task for name in manifest.environments for task in manifest.tasks(name, platform))
 
 

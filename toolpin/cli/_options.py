@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from toolpin.cli import _completions
-from toolpin.workspace.selection import SHELLS, Selection
+from toolpin.workspace.lock_mode import SHELLS, Selection
 
 Command = Callable[..., int | None]
 

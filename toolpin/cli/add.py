@@ -26,6 +26,6 @@ def command(
 
     They serve every environment, or with -e that one alone.
     """
-    from toolpin.workspace import operations
+    from toolpin.locking import commands
 
-    report(operations.add(specs, environment, pypi, editable), as_json)
+    report(commands.add(specs, environment, pypi, editable), as_json)

@@ -6,7 +6,7 @@ import click
 
 from toolpin.cli import _completions
 from toolpin.cli._options import example, json_option, selection_options
-from toolpin.workspace.selection import Selection
+from toolpin.workspace.lock_mode import Selection
 
 
 @click.command(

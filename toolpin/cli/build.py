@@ -7,7 +7,7 @@ import click
 from toolpin import console
 from toolpin.cli import _completions
 from toolpin.cli._options import example, selection_options
-from toolpin.workspace.selection import Selection
+from toolpin.workspace.lock_mode import Selection
 
 
 @click.command("build", epilog=example("toolpin build", "toolpin build fused_adam --wheel dist"))

@@ -29,8 +29,8 @@ def key(kernels: bool, platform: str | None, environment: str | None, as_json: b
 
     It is the same on any machine and in any folder, and needs no install and no network.
     """
-    from toolpin.kernels.key import kernels_key
-    from toolpin.workspace.cache_key import packages_key, select
+    from toolpin.ci.cache_key import packages_key, select
+    from toolpin.ci.kernels_key import kernels_key
 
     manifest, locked = select(environment, platform)
     text = (kernels_key if kernels else packages_key)(manifest, locked)
@@ -73,22 +73,22 @@ def clean(dry_run: bool, linked: bool, environment: str | None, as_json: bool) -
     pixi, the packages of every environment and the current kernels stay. Installed environments,
     those of other workspaces too, keep working.
     """
-    from toolpin.kernels import cleaning
+    from toolpin.ci import cache_clean
+    from toolpin.manifest.model import Manifest
     from toolpin.workspace.discovery import find_manifest
-    from toolpin.workspace.manifest import Manifest
 
     manifest = Manifest.read(find_manifest())
-    result = cleaning.clean(manifest, environment, dry_run=dry_run, linked=linked)
+    result = cache_clean.clean(manifest, environment, dry_run=dry_run, linked=linked)
     if as_json:
         print_json({"dry_run": dry_run, **result.to_json()})
     elif dry_run:
         for entry in result.removed:
             click.echo(console.printable(f"{console.size(entry.size):>9}  {entry.path}"))
     if result.removed:
-        console.say(f"{'Would free' if dry_run else 'Freed'} {cleaning.summary(result.removed)}")
+        console.say(f"{'Would free' if dry_run else 'Freed'} {cache_clean.summary(result.removed)}")
     else:
         console.say("Nothing to remove")
     if result.linked:
-        console.note(f"installed environments link to another {cleaning.summary(result.linked)}")
+        console.note(f"installed environments link to another {cache_clean.summary(result.linked)}")
     if result.denied:
-        console.note(f"not yours to remove: {cleaning.summary(result.denied)}")
+        console.note(f"not yours to remove: {cache_clean.summary(result.denied)}")

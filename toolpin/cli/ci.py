@@ -30,7 +30,7 @@ def github(spec: str | None, platform: str | None, environment: str | None) -> N
     It restores the cache, installs the lock, runs `doctor`, builds and uploads the wheel, and
     saves the cache. It needs no GPU.
     """
-    from toolpin.workspace.cache_key import select
-    from toolpin.workspace.workflow import github_workflow
+    from toolpin.ci.cache_key import select
+    from toolpin.ci.github import github_workflow
 
     click.echo(github_workflow(*select(environment, platform), spec).encode(), nl=False)

@@ -36,8 +36,8 @@ def command(
     Each is a pixi.lock, a conda-lock.yml, an @EXPLICIT file, a folder with a lock, a git revision,
     or REVISION:PATH. A defaults to HEAD, and B to this workspace's lock.
     """
-    from toolpin.workspace.changes import render
-    from toolpin.workspace.exchange.comparing import compare
+    from toolpin.formats.lockfiles.diff import compare
+    from toolpin.lockfile.changes import render
 
     changes = compare(first, second, environment, platform)
     if as_json:

@@ -27,7 +27,7 @@ def command(kind: str, platform: tuple[str, ...], frozen: bool, environment: str
     What the format cannot carry is named on stderr. Nothing is solved, installed or changed.
     """
     from toolpin import variables
-    from toolpin.workspace.exchange.exporting import export
+    from toolpin.formats.lockfiles.export import export
 
     frozen = frozen or bool(variables.flag("frozen"))
     click.echo(export(kind, environment, platform, frozen), nl=False)

@@ -15,7 +15,7 @@ from toolpin.cli._options import environment_option, example, json_option, print
 @environment_option
 def command(environment: str | None, as_json: bool) -> None:
     """Show the locked toolchain, and why each part was chosen. Installs nothing."""
-    from toolpin.workspace.status import status
+    from toolpin.install.status import status
 
     found = status(environment)
     chosen = found.description

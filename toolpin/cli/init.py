@@ -13,7 +13,7 @@ from toolpin.cli._options import environment_option, example, request_options
 from toolpin.errors import ToolpinError, UsageError
 
 if TYPE_CHECKING:
-    from toolpin.workspace.description import Description
+    from toolpin.install.summary import Description
 
 
 @click.command(
@@ -58,11 +58,11 @@ def command(
 
     In a workspace that has a toolchain, the flags change that part of the request.
     """
+    from toolpin.formats.init import channel_name, initialise, lock_in
+    from toolpin.install.summary import describe
+    from toolpin.lockfile.model import with_toolchains
     from toolpin.toolchain.request import parse_request
     from toolpin.workspace import discovery
-    from toolpin.workspace.description import describe
-    from toolpin.workspace.initialise import channel_name, initialise, lock_in
-    from toolpin.workspace.lock import with_toolchains
 
     name = "default" if environment is None else environment
     root = Path(os.path.realpath(folder or "."))
@@ -72,7 +72,7 @@ def command(
     given = lock_in(source) if source else None
     try:
         if given:
-            from toolpin.workspace.exchange.restoring import restore
+            from toolpin.formats.lockfiles.restore import restore
 
             if channels or presets:
                 flag = "--channel" if channels else "--with"
@@ -109,7 +109,7 @@ def command(
 
 
 def _report(chosen: "Description", *, is_given: bool) -> None:
-    from toolpin.workspace.package_cache import download_size
+    from toolpin.pixi.package_cache import download_size
 
     toolchain, request, locked = chosen.toolchain, chosen.request, chosen.locked
     click.echo(chosen.target_lines())

@@ -4,7 +4,7 @@ import click
 
 from toolpin import console
 from toolpin.cli._options import example, selection_options
-from toolpin.workspace.selection import Selection
+from toolpin.workspace.lock_mode import Selection
 
 
 @click.command(
@@ -13,7 +13,7 @@ from toolpin.workspace.selection import Selection
 @selection_options
 def command(selection: Selection) -> None:
     """Install the locked environment, locking first if the manifest has changed."""
-    from toolpin.workspace.prepare import prepare
+    from toolpin.install.ensure import prepare
 
     environment = prepare(selection, force=True)
     console.say(f"Installed `{environment.name}` in `{environment.prefix}`")

@@ -21,13 +21,13 @@ def command(check: bool, dry_run: bool, as_json: bool, environment: str | None) 
 
     One lock holds every environment, so all of them are covered.
     """
-    from toolpin.workspace import operations
+    from toolpin.locking import commands
 
-    manifest = operations.open_manifest(environment)
+    manifest = commands.open_manifest(environment)
     if not check:
-        report(operations.lock(manifest, dry_run), as_json, dry_run)
+        report(commands.lock(manifest, dry_run), as_json, dry_run)
         return
-    operations.check(manifest)
+    commands.check(manifest)
     if as_json:
         print_json({"changes": []})
     console.say("The lock satisfies the manifest and the rules")

@@ -17,10 +17,10 @@ from toolpin.cli._options import example, json_option, print_json, request_optio
 @json_option
 def command(channel: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """List the toolchains that can be locked for a target, best first. Writes nothing."""
+    from toolpin.formats.init import channel_name
+    from toolpin.locking.matrix import lockable
     from toolpin.toolchain.arch import arch_list
     from toolpin.toolchain.request import parse_request
-    from toolpin.workspace.initialise import channel_name
-    from toolpin.workspace.options import lockable
 
     request, found = lockable(parse_request(flags), [*map(channel_name, channel)])
     if as_json:

@@ -24,12 +24,13 @@ def command(name: str, kind: str, cpu: bool, environment: str | None) -> None:
     """Write a recipe into the workspace's recipes/, with a reference and a benchmark."""
     from toolpin.kernels.catalog import Catalog
     from toolpin.kernels.scaffold import scaffold
-    from toolpin.workspace import discovery, settings
-    from toolpin.workspace.manifest import Manifest
+    from toolpin.manifest import tool_table
+    from toolpin.manifest.model import Manifest
+    from toolpin.workspace import discovery
 
     manifest = Manifest.read(discovery.find_manifest())
     chosen = discovery.environment_name(manifest.path, environment)
-    request = settings.request(manifest, settings.require_owner(manifest, chosen))
+    request = tool_table.request(manifest, tool_table.require_owner(manifest, chosen))
     folder = scaffold(Catalog(manifest.root), name, kind, cuda=not (cpu or request.cpu))
     console.say(f"Wrote `{folder}`")
     console.hint(f"`toolpin bench {name}` builds, checks and times it")

@@ -6,7 +6,7 @@ import click
 
 from toolpin import console
 from toolpin.cli._options import example, selection_options
-from toolpin.workspace.selection import Selection
+from toolpin.workspace.lock_mode import Selection
 
 
 @click.command(

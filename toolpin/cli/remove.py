@@ -13,6 +13,6 @@ from toolpin.cli._options import environment_option, example, json_option
 @environment_option
 def command(names: tuple[str, ...], pypi: bool, as_json: bool, environment: str | None) -> None:
     """Take dependencies out of the manifest and the lock."""
-    from toolpin.workspace import operations
+    from toolpin.locking import commands
 
-    report(operations.remove(names, environment, pypi), as_json)
+    report(commands.remove(names, environment, pypi), as_json)

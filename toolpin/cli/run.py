@@ -6,7 +6,7 @@ import click
 
 from toolpin.cli import _completions
 from toolpin.cli._options import example, selection_options
-from toolpin.workspace.selection import Selection
+from toolpin.workspace.lock_mode import Selection
 
 
 @click.command(
@@ -26,9 +26,9 @@ from toolpin.workspace.selection import Selection
 @selection_options
 def command(selection: Selection, words: tuple[str, ...]) -> None:
     """Run a program or a pixi task inside the environment, and exit with its code."""
-    from toolpin.workspace import launch, warming
-    from toolpin.workspace.prepare import prepare
+    from toolpin.activation import launch, run_cache
+    from toolpin.install.ensure import prepare
 
     environment = prepare(selection)
-    warming.remember(environment, sys.argv[2 : -len(words)])
+    run_cache.remember(environment, sys.argv[2 : -len(words)])
     launch.run(environment, words)

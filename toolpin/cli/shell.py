@@ -5,7 +5,7 @@ import click
 from toolpin import console
 from toolpin.cli._options import example, selection_options, shell_option
 from toolpin.errors import ToolpinError
-from toolpin.workspace.selection import Selection
+from toolpin.workspace.lock_mode import Selection
 
 
 @click.command(
@@ -17,8 +17,8 @@ from toolpin.workspace.selection import Selection
 @selection_options
 def command(selection: Selection, shell: str | None) -> None:
     """Start your shell inside the environment, installing it first if needed."""
-    from toolpin.workspace import shells
-    from toolpin.workspace.prepare import prepare
+    from toolpin.activation import shells
+    from toolpin.install.ensure import prepare
 
     environment = prepare(selection)
     if shells.is_inside(environment):

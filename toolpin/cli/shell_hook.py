@@ -5,7 +5,7 @@ import os
 import click
 
 from toolpin.cli._options import example, json_option, print_json, selection_options, shell_option
-from toolpin.workspace.selection import Selection
+from toolpin.workspace.lock_mode import Selection
 
 
 @click.command(
@@ -18,8 +18,8 @@ from toolpin.workspace.selection import Selection
 @selection_options
 def command(selection: Selection, shell: str | None, as_json: bool) -> None:
     """Print the shell code that activates the environment in the current shell."""
-    from toolpin.workspace import shells
-    from toolpin.workspace.prepare import prepare
+    from toolpin.activation import shells
+    from toolpin.install.ensure import prepare
 
     changed, removed = shells.changes(prepare(selection).variables, os.environ)
     if as_json:

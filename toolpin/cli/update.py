@@ -20,6 +20,6 @@ def command(names: tuple[str, ...], dry_run: bool, as_json: bool, environment: s
 
     With no names, the toolchain is chosen afresh too, for the same request and target.
     """
-    from toolpin.workspace import operations
+    from toolpin.locking import commands
 
-    report(operations.update(names, environment, dry_run), as_json, dry_run)
+    report(commands.update(names, environment, dry_run), as_json, dry_run)

@@ -5,7 +5,7 @@ import click
 from toolpin import console
 from toolpin.cli._options import environment_option, example, json_option, print_json
 from toolpin.errors import ToolpinError
-from toolpin.workspace.selection import Selection
+from toolpin.workspace.lock_mode import Selection
 
 
 @click.command(
@@ -22,11 +22,11 @@ def command(repair: bool, environment: str | None, offline: bool, as_json: bool)
 
     Without --repair, nothing is changed and no network is used.
     """
-    from toolpin.workspace.verify import run
-    from toolpin.workspace.verify.model import count
+    from toolpin.verify import commands
+    from toolpin.verify.model import count
 
     selection = Selection(environment, frozen=True, offline=offline)
-    report = run.repair(selection) if repair else run.verify(environment)
+    report = commands.repair(selection) if repair else commands.verify(environment)
     if as_json:
         print_json(report.to_json())
     else:

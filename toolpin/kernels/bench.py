@@ -7,10 +7,10 @@ import sys
 from collections.abc import Sequence
 from types import ModuleType
 
+from toolpin.activation.environment import Environment
 from toolpin.errors import ToolpinError
+from toolpin.install.kernels_package import NAME
 from toolpin.kernels.catalog import built_in_folder
-from toolpin.workspace.built import NAME
-from toolpin.workspace.environment import Environment
 
 
 def run_benchmark(environment: Environment, arguments: Sequence[str]) -> int:

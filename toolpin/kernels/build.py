@@ -7,18 +7,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from toolpin import console, files
+from toolpin.activation.environment import Environment
 from toolpin.errors import ToolpinError
+from toolpin.install.ensure import prepare
+from toolpin.install.kernels_package import NAME, remove_if_stale
 from toolpin.kernels import database, package, store
 from toolpin.kernels.catalog import Catalog
 from toolpin.kernels.ninja import BuildFolder
 from toolpin.kernels.plan import Plan, Tools, plan
 from toolpin.kernels.recipe import Recipe, quoted
 from toolpin.toolchain.model import Toolchain
-from toolpin.workspace.built import NAME, remove_if_stale
 from toolpin.workspace.discovery import find_manifest
-from toolpin.workspace.environment import Environment
-from toolpin.workspace.prepare import prepare
-from toolpin.workspace.selection import Selection
+from toolpin.workspace.lock_mode import Selection
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from toolpin import files
+from toolpin.install.kernels_package import KEY_FILE
 from toolpin.kernels.catalog import Catalog
 from toolpin.kernels.plan import Plan
 from toolpin.toolchain.model import Toolchain
-from toolpin.workspace.built import KEY_FILE
 
 BUILD_FILE = "build.json"
 _EXTENSION_INIT = b"""\

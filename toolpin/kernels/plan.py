@@ -12,10 +12,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from toolpin.activation.environment import Environment
 from toolpin.errors import ToolpinError
 from toolpin.kernels.recipe import Recipe
 from toolpin.kernels.torch_flags import TorchFlags, torch_flags
-from toolpin.workspace.environment import Environment
 
 SPECS = "plain.specs"
 """g++'s own link rules. conda's replace them to add the environment as an rpath."""

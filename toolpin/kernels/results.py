@@ -13,11 +13,11 @@ import re
 from pathlib import Path
 
 from toolpin import files
+from toolpin.activation.environment import Environment
+from toolpin.host import resources
 from toolpin.kernels import store
 from toolpin.kernels.plan import Plan, Step
 from toolpin.kernels.store import Record
-from toolpin.workspace import machine
-from toolpin.workspace.environment import Environment
 
 FORMAT = 2
 _PREFIX = "\0prefix"
@@ -83,7 +83,7 @@ class Results:
     def _describe(self, step: Step) -> Record:
         command = [self._portable(word) for word in step.command]
         if any("=native" in word for word in command):
-            command.append(machine.cpu_type())
+            command.append(resources.cpu_type())
         return {"format": FORMAT, "output": step.output, "command": command}
 
     def _holds(self, plan: Plan, step: Step, record: Record, unless: str = "") -> bool:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from toolpin import files
+from toolpin.activation.environment import Environment
 from toolpin.errors import ToolpinError
-from toolpin.workspace.environment import Environment
 
 
 @dataclass(frozen=True)

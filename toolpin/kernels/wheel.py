@@ -10,10 +10,10 @@ import zipfile
 from pathlib import Path
 
 from toolpin import __version__, files
+from toolpin.install.kernels_package import NAME
 from toolpin.kernels.package import Contents
 from toolpin.toolchain.model import Toolchain
 from toolpin.toolchain.versions import minor
-from toolpin.workspace.built import NAME
 
 _METADATA = f"""\
 Metadata-Version: 2.1

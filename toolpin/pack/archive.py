@@ -13,7 +13,7 @@ from typing import IO
 
 from toolpin import __version__
 from toolpin.errors import ToolpinError
-from toolpin.workspace.pypi_files import PypiFile
+from toolpin.install.pypi_files import PypiFile
 
 FORMAT = 1
 INDEX = "toolpin-pack.json"

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from toolpin import console
+from toolpin.activation.environment import Environment
+from toolpin.install.ensure import prepare
+from toolpin.install.kernels_package import KEY_FILE, NAME
 from toolpin.kernels import package, store
 from toolpin.kernels.build import build
 from toolpin.kernels.catalog import Catalog
 from toolpin.kernels.recipe import quoted
+from toolpin.lockfile.model import Locked
 from toolpin.workspace import layout
-from toolpin.workspace.built import KEY_FILE, NAME
-from toolpin.workspace.environment import Environment
-from toolpin.workspace.lock import Locked
-from toolpin.workspace.prepare import prepare
-from toolpin.workspace.selection import Selection
+from toolpin.workspace.lock_mode import Selection
 
 
 def collect(

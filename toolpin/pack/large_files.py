@@ -17,8 +17,8 @@ from typing import Any
 import rattler
 
 from toolpin import files, folders
-from toolpin.workspace.package_cache import stem
-from toolpin.workspace.relocation import in_strings
+from toolpin.pixi.package_cache import stem
+from toolpin.verify.relocation import in_strings
 
 LARGE = 64 * 2**20
 _BLOCK = 2**20

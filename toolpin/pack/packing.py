@@ -9,15 +9,19 @@ from pathlib import Path
 
 from toolpin import console, credentials, files
 from toolpin.errors import ToolpinError, UsageError
-from toolpin.pack import archive, kernels, own_files, program
-from toolpin.toolchain import host
-from toolpin.workspace import cache_entries, discovery, downloads, pypi_files, settings, space
-from toolpin.workspace.bootstrap import find_pixi
-from toolpin.workspace.lock import Lock, Locked, require_sound
-from toolpin.workspace.manifest import Manifest
-from toolpin.workspace.pixi import Pixi
-from toolpin.workspace.refresh import usable_lock
-from toolpin.workspace.selection import Selection, forbidden_offline
+from toolpin.host import detect, disk_space
+from toolpin.install import pypi_files
+from toolpin.install.sync import usable_lock
+from toolpin.lockfile.model import Lock, Locked, require_sound
+from toolpin.manifest import tool_table
+from toolpin.manifest.model import Manifest
+from toolpin.network import download
+from toolpin.pack import archive, kernels, workspace_files
+from toolpin.pixi import cache_entries, program_files
+from toolpin.pixi.binary import find_pixi
+from toolpin.pixi.run import Pixi
+from toolpin.workspace import discovery
+from toolpin.workspace.lock_mode import Selection, forbidden_offline
 
 _NO_ROOM = "free some space, or write the archive to another disk"
 _PACKAGE_QUERY = re.compile(r"(https?://[^\s\"'?#]+\.(?:whl|conda|zip|tar\.\w+))\?[^\s\"'#]+")
@@ -34,9 +38,11 @@ def pack(
     path = discovery.find_manifest()
     selection = selection.with_variables()
     manifest, lock, packed = _locked(path, selection, everything)
-    own = own_files.choose(manifest, lock, packed, extra, output)
+    own = workspace_files.choose(manifest, lock, packed, extra, output)
     pixi = find_pixi(manifest, offline=selection.offline)
-    sources = _section(archive.WORKSPACE, own) | _section(archive.PIXI, program.files_of(pixi))
+    sources = _section(archive.WORKSPACE, own) | _section(
+        archive.PIXI, program_files.files_of(pixi)
+    )
     built, libraries = kernels.collect(path, packed, selection)
     sources |= _section(archive.KERNELS, libraries)
 
@@ -51,8 +57,8 @@ def pack(
         sources |= _section(archive.CONDA, conda)
         with console.progress(f"Writing `{output.name}`") as report:
             sizes = {name: source.stat().st_size for name, source in sources.items()}
-            hashes = {name: downloads.sha256_of(source) for name, source in sources.items()}
-            index = archive.Index(host.conda_platform(), path.name, built, hashes)
+            hashes = {name: download.sha256_of(source) for name, source in sources.items()}
+            index = archive.Index(detect.conda_platform(), path.name, built, hashes)
             total = sum(sizes.values())
 
             def done(name: str) -> None:
@@ -72,14 +78,14 @@ def _locked(
     path: Path, selection: Selection, everything: bool
 ) -> tuple[Manifest, Lock, list[Locked]]:
     """Packing needs nothing installed, but locks on demand as installing does."""
-    manifest, platform = Manifest.read(path), host.conda_platform()
+    manifest, platform = Manifest.read(path), detect.conda_platform()
     names = [discovery.environment_name(path, selection.environment)]
     if everything:
         usable = (one for one in manifest.environments if platform in manifest.platforms(one))
-        names = [name for name in usable if settings.owner_of(manifest, name)] or names
+        names = [name for name in usable if tool_table.owner_of(manifest, name)] or names
     for name in names:
         manifest.require(name)
-        settings.require_owner(manifest, name)
+        tool_table.require_owner(manifest, name)
     pixi = Pixi(find_pixi(manifest, offline=selection.offline), path)
     manifest, lock = usable_lock(manifest, pixi, selection)
     if selection.frozen and not pixi.lock_is_current():
@@ -95,7 +101,7 @@ def _locked(
                 hint=f"pack it on {' or '.join(manifest.platforms(name))}",
             )
         require_sound(manifest, lock, only=name)
-        own_files.require_carriable(manifest, locked)
+        workspace_files.require_carriable(manifest, locked)
         packed.append(locked)
     return manifest, lock, packed
 
@@ -152,14 +158,14 @@ def _conda(
         name: record
         for name, record in records.items()
         if not (scratch / name).exists()
-        or downloads.sha256_of(scratch / name) != cache_entries.sha256(record)
+        or download.sha256_of(scratch / name) != cache_entries.sha256(record)
     }
-    remote = [name for name, one in due.items() if not downloads.local_path(one.url, manifest.root)]
+    remote = [name for name, one in due.items() if not download.local_path(one.url, manifest.root)]
     if offline and remote:
         raise forbidden_offline(remote)
     size = sum(one.size or 0 for one in due.values())
     largest = max((one.size or 0 for one in records.values()), default=0)
-    space.require("packing", (scratch, beside + size + largest), hint=_NO_ROOM)
+    disk_space.require("packing", (scratch, beside + size + largest), hint=_NO_ROOM)
     title = f"Downloading {len(due)} conda packages, {console.size(size)}"
-    cache_entries.download(manifest, list(due.values()), scratch, title)
+    cache_entries.fetch_archives(manifest, list(due.values()), scratch, title)
     return {name: scratch / name for name in records}

@@ -10,17 +10,19 @@ from rattler import RepoDataRecord
 
 from toolpin import __version__, console, files, folders
 from toolpin.errors import ToolpinError
+from toolpin.host import detect, disk_space
+from toolpin.install import pypi_files
+from toolpin.install.ensure import prepare
+from toolpin.install.prefix import planned_prefix
 from toolpin.kernels import store
+from toolpin.lockfile.model import Lock, Locked
+from toolpin.manifest.model import Manifest
 from toolpin.pack import archive, kernels, large_files
 from toolpin.pack.archive import Reader
-from toolpin.toolchain import host
-from toolpin.workspace import cache_entries, discovery, layout, pypi_files, space
-from toolpin.workspace.lock import Lock, Locked
-from toolpin.workspace.manifest import Manifest
-from toolpin.workspace.package_cache import stem
-from toolpin.workspace.prefix import planned_prefix
-from toolpin.workspace.prepare import prepare
-from toolpin.workspace.selection import Selection
+from toolpin.pixi import cache_entries
+from toolpin.pixi.package_cache import stem
+from toolpin.workspace import discovery, layout
+from toolpin.workspace.lock_mode import Selection
 
 _GROWTH = 3
 """A CUDA toolchain grows 2.6 times when unpacked, and the prefix copies a few of its files."""
@@ -34,7 +36,7 @@ def unpack(path: Path, folder: Path) -> archive.Index:
     root = Path(os.path.realpath(folder))
     with archive.opened(path) as reader:
         index = reader.index
-        if index.platform != (platform := host.conda_platform()):
+        if index.platform != (platform := detect.conda_platform()):
             raise ToolpinError(
                 f"`{path}` is for {index.platform}, and this machine is {platform}",
                 hint=f"run `toolpin pack` on a {platform} machine",
@@ -102,7 +104,7 @@ def _extract(reader: Reader, root: Path) -> None:
     shutil.rmtree(root, ignore_errors=True)
     plain = (archive.WORKSPACE, archive.PIXI, archive.KERNELS)
     unpacked = reader.size(archive.CONDA) * _GROWTH + reader.size(archive.PYPI) * (1 + _GROWTH)
-    space.require("unpacking", (root, sum(map(reader.size, plain)) + unpacked), hint=_NO_ROOM)
+    disk_space.require("unpacking", (root, sum(map(reader.size, plain)) + unpacked), hint=_NO_ROOM)
     layout.own_folder(root)
     (root / folders.CARRIED).mkdir()
     folders.use_workspace(root)

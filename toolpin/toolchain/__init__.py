@@ -1,1 +1,1 @@
-"""Which parts agree: facts, rules, host detection and the resolver."""
+"""Which versions work together: the facts, the rules and the request. It does no I/O."""

@@ -1,1 +1,1 @@
-"""A pixi workspace: its manifest, its lock, and its installed and activated environments."""
+"""The workspace that a command works on."""

@@ -19,7 +19,7 @@ def manifest_in(folder: Path) -> Path | None:
         return None
     if re.search(r"^\[tool\.pixi\b", text, re.MULTILINE):
         return shared
-    from toolpin.workspace.manifest import Manifest
+    from toolpin.manifest.model import Manifest
 
     return shared if Manifest(shared, text).pixi else None
 

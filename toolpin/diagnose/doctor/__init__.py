@@ -8,7 +8,7 @@ from toolpin.diagnose.doctor.examination import Examination
 from toolpin.diagnose.doctor.runner import Runner
 from toolpin.diagnose.doctor.subject import Subject
 from toolpin.diagnose.report import Report
-from toolpin.toolchain import bounded
+from toolpin.host import process
 
 
 def examine(subject: Subject, *, quick: bool, seconds: float) -> Report:
@@ -18,5 +18,5 @@ def examine(subject: Subject, *, quick: bool, seconds: float) -> Report:
             runner = Runner(subject.variables, Path(scratch), seconds)
             return Examination(subject.python, runner, pool).run(quick=quick)
         finally:
-            bounded.end_all()
+            process.end_all()
             pool.shutdown(cancel_futures=True)

@@ -11,11 +11,11 @@ from toolpin.diagnose.doctor.compilers import Compiler
 from toolpin.diagnose.doctor.interpreter import Torch
 from toolpin.diagnose.doctor.toolkit import Toolkit
 from toolpin.errors import UsageError
+from toolpin.manifest.tool_table import ARCH_VARIABLE
 from toolpin.toolchain import rules
 from toolpin.toolchain.arch import Arch, arch_list, merge_archs
 from toolpin.toolchain.model import Target, Toolchain
 from toolpin.toolchain.rules import Finding
-from toolpin.workspace.settings import ARCH_VARIABLE
 
 
 def build_archs(torch: Torch, machine: Target, variables: Mapping[str, str]) -> tuple[Arch, ...]:

@@ -22,7 +22,7 @@ from toolpin.diagnose.doctor.interpreter import Python, Torch
 from toolpin.diagnose.doctor.loader import Loader
 from toolpin.diagnose.doctor.runner import Runner
 from toolpin.diagnose.report import Report, root_first
-from toolpin.toolchain import host
+from toolpin.host import detect
 from toolpin.toolchain.arch import arch_list
 from toolpin.toolchain.model import Target, Toolchain
 from toolpin.toolchain.rules import Finding
@@ -37,7 +37,7 @@ class Examination:
     def run(self, *, quick: bool) -> Report:
         runner, start = self._runner, self._pool.submit
         importing = start(interpreter.ask, runner, self._program, "torch")
-        listing = start(host.gpus, runner.variables, min(runner.seconds, host.SMI_SECONDS))
+        listing = start(detect.gpus, runner.variables, min(runner.seconds, detect.SMI_SECONDS))
         answer = interpreter.ask(runner, self._program, "python")
         if answer.stopped_at:
             return Report([interpreter.not_a_python(self._program, answer)], {})

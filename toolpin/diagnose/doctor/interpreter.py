@@ -10,7 +10,7 @@ from typing import Any
 
 from toolpin.diagnose import causes
 from toolpin.diagnose.doctor.runner import Runner, broke_down, words
-from toolpin.toolchain.bounded import Outcome
+from toolpin.host.process import Outcome
 from toolpin.toolchain.rules import Finding
 
 _PROBE = Path(__file__).with_name("inside") / "probe.py"

@@ -7,12 +7,14 @@ from pathlib import Path
 
 from toolpin.diagnose import causes
 from toolpin.diagnose.doctor.interpreter import Python, Torch
-from toolpin.toolchain import facts, host
+from toolpin.host import detect
+from toolpin.host.detect import Gpus
+from toolpin.manifest import tool_table
+from toolpin.toolchain import facts
 from toolpin.toolchain.arch import parse_archs
-from toolpin.toolchain.host import Gpus
 from toolpin.toolchain.model import Target
 from toolpin.toolchain.rules import Finding
-from toolpin.workspace import layout, settings
+from toolpin.workspace import layout
 
 
 def target(gpus: Gpus, torch: Torch | None, variables: Mapping[str, str]) -> Target:
@@ -20,7 +22,7 @@ def target(gpus: Gpus, torch: Torch | None, variables: Mapping[str, str]) -> Tar
     archs = () if _are_hidden(variables) else gpus.archs
     if torch and torch.gpus:
         archs = parse_archs(torch.gpus)
-    return Target(host.conda_platform(), host.glibc(), gpus.driver, archs)
+    return Target(detect.conda_platform(), detect.glibc(), gpus.driver, archs)
 
 
 def _are_hidden(variables: Mapping[str, str]) -> bool:
@@ -48,9 +50,9 @@ def cpu_only(python: Python, torch: Torch, gpus: Gpus) -> Finding:
         os.path.join(python.prefix, "conda-meta")
     ):
         severity, evidence = "warning", f"{evidence}, although `{nvcc}` was installed beside it"
-    elif variables.get(settings.ARCH_VARIABLE) and variables.get("CUDA_HOME"):
+    elif variables.get(tool_table.ARCH_VARIABLE) and variables.get("CUDA_HOME"):
         severity = "warning"
-        evidence += f", although `CUDA_HOME` and `{settings.ARCH_VARIABLE}` are set"
+        evidence += f", although `CUDA_HOME` and `{tool_table.ARCH_VARIABLE}` are set"
     fix = "for CUDA extensions, install a CUDA build of torch"
     if gpus.driver and (cuda := facts.cuda_of_driver(gpus.driver)):
         fix += f"; driver {gpus.driver} supports CUDA {cuda}"

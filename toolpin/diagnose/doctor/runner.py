@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from toolpin.toolchain import bounded
-from toolpin.toolchain.bounded import Outcome
+from toolpin.host import process
+from toolpin.host.process import Outcome
 from toolpin.toolchain.rules import Finding
 
 TOOL_SECONDS = 20
@@ -32,7 +32,7 @@ class Runner:
     def tool(self, *command: str | Path) -> Outcome:
         """Run a compiler or the like, in the language that toolpin reads."""
         variables = {**self._variables(), "LC_ALL": "C"}
-        return bounded.run(command, min(self.seconds, TOOL_SECONDS), variables)
+        return process.run(command, min(self.seconds, TOOL_SECONDS), variables)
 
     def python(self, command: Sequence[str | Path], patience: int = 1) -> Outcome:
         variables = self._variables()
@@ -40,7 +40,7 @@ class Runner:
         entries = variables.pop("PYTHONPATH", "").split(os.pathsep)
         if kept := [entry for entry in entries if os.path.normpath(entry) != "."]:
             variables["PYTHONPATH"] = os.pathsep.join(kept)
-        return bounded.run(command, self.seconds * patience, variables)
+        return process.run(command, self.seconds * patience, variables)
 
     def which(self, name: str) -> str | None:
         return shutil.which(name, path=self.variables.get("PATH", os.defpath))

@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from toolpin.activation import install_record
+from toolpin.activation.variables import activate
 from toolpin.errors import ToolpinError, UsageError
-from toolpin.workspace import discovery, installation
-from toolpin.workspace.activation import activate
+from toolpin.workspace import discovery
 
 
 @dataclass(frozen=True)
@@ -35,19 +36,19 @@ def _workspace(environment: str | None) -> Subject | None:
         return None
     path = discovery.find_manifest()
     name = discovery.environment_name(path, environment)
-    installed = installation.load(path, name)
+    installed = install_record.load(path, name)
     if installed and installed.toolchain["torch"]:
         return Subject(
             f"{installed.prefix}/bin/python", activate(path, name, installed, os.environ)
         )
 
-    from toolpin.workspace import settings
-    from toolpin.workspace.manifest import DEFAULT, Manifest
+    from toolpin.manifest import tool_table
+    from toolpin.manifest.model import DEFAULT, Manifest
 
     manifest = Manifest.read(path)
-    if environment is None and not settings.owners(manifest):
+    if environment is None and not tool_table.owners(manifest):
         return None
-    settings.require_owner(manifest, name)
+    tool_table.require_owner(manifest, name)
     flag = "" if name == DEFAULT else f" -e {name}"
     raise ToolpinError(
         f"the environment `{name}` of `{path}` is not installed, or has changed since",

@@ -1,0 +1,1 @@
+"""Entering an installed environment."""

@@ -1,0 +1,68 @@
+"""Becoming a command inside an environment, so that signals and the exit code are its own."""
+
+import os
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from toolpin import run_cache
+from toolpin.activation.environment import Environment
+from toolpin.activation.variables import host_variables
+from toolpin.errors import ToolpinError, did_you_mean
+from toolpin.workspace import discovery
+
+
+class CannotRun(ToolpinError):
+    def __init__(self, message: str, hint: str, exit_code: int) -> None:
+        super().__init__(message, hint=hint)
+        self.exit_code = exit_code
+
+
+def run(environment: Environment, command: Sequence[str]) -> NoReturn:
+    """Run a pixi task of that name if there is one, else the program."""
+    tasks = environment.installation.tasks if environment.installation else []
+    if environment.installation and command[0] in tasks:
+        _run_task(environment, host_variables(environment.installation, os.environ), command)
+    try:
+        become(command, environment.variables)
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        if script := shutil.which(command[0], path=environment.variables["PATH"]):
+            message = f"cannot run `{script}`: the interpreter in its first line does not exist"
+            raise CannotRun(message, "check that line, and its line ending", 126) from None
+        # Among hundreds of programs something is always close, so those must begin alike.
+        programs = [one.name for one in environment.prefix.glob("bin/*")]
+        alike = [name for name in programs if name[:2] == command[0][:2] and name != command[0]]
+        hint = did_you_mean(command[0], tasks) or did_you_mean(command[0], alike)
+        if " " in command[0]:
+            hint = "give the command as separate words, or run it with `toolpin run bash -c '...'`"
+        raise CannotRun(
+            f"`{command[0]}` is neither a task nor a program in `{environment.name}`",
+            hint or "check the name, or add the package that provides it",
+            127,
+        ) from None
+    except OSError as error:
+        message = f"cannot run `{command[0]}`: {error.strerror}"
+        raise CannotRun(message, "check that it is an executable file", 126) from error
+
+
+def _run_task(
+    environment: Environment, around: Mapping[str, str], command: Sequence[str]
+) -> NoReturn:
+    from toolpin.install.conda import driver_override
+    from toolpin.manifest.model import Manifest
+    from toolpin.pixi.binary import find_pixi
+    from toolpin.pixi.run import Pixi, for_pixi
+
+    manifest = Manifest.read(Path(environment.variables[discovery.MANIFEST_VARIABLE]))
+    pixi = Pixi(find_pixi(manifest), manifest.path)
+    pixi.require_inert_path(manifest.name)
+    variables = for_pixi(around) | driver_override(environment.toolchain)
+    become(pixi.command("run", "--as-is", "--environment", environment.name, *command), variables)
+
+
+def become(command: Sequence[str], variables: Mapping[str, str]) -> NoReturn:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    run_cache.become(list(command), dict(variables))

@@ -1,0 +1,144 @@
+"""The variables inside an environment: what needs the host, then the packages' and manifest's.
+
+The scripts run in a bash of toolpin's own rather than in pixi's, which executes any `$(...)` in
+the workspace's path. Their result is plain variables, so it serves every shell, fish included.
+"""
+
+import contextlib
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from toolpin import files, folders
+from toolpin.activation.install_record import Installation
+from toolpin.errors import ToolpinError
+from toolpin.host import clean_env, resources
+from toolpin.toolchain.arch import Arch
+from toolpin.workspace import discovery, layout
+
+KEY_VARIABLE = "TOOLPIN_TOOLCHAIN_KEY"
+SHELL_OWN = ("_", "SHLVL", "PWD", "OLDPWD")
+
+
+def host_variables(installed: Installation, around: Mapping[str, str]) -> dict[str, str]:
+    """The scrubbed outer environment, plus what a manifest cannot say. pixi's tasks start here."""
+    variables = clean_env.scrub(around)
+    if not variables.get("MAX_JOBS"):
+        variables["MAX_JOBS"] = str(
+            resources.jobs(resources.memory(), len(os.sched_getaffinity(0)))
+        )
+    variables["PATH"] = os.pathsep.join([str(_shims(installed)), variables["PATH"]])
+    variables["TORCH_EXTENSIONS_DIR"] = str(_extensions_folder(installed))
+    variables[KEY_VARIABLE] = installed.key
+    if installed.toolchain["nvcc"]:
+        archs = map(Arch.parse, installed.archs)
+        variables |= {
+            layout.CUDA_TREE_VARIABLE: f"/{layout.CUDA_TREE}",
+            "CUDA_PATH": f"{installed.prefix}/{layout.CUDA_TREE}",
+            "CUDAARCHS": ";".join(
+                arch.name.replace(".", "") + ("" if arch.ptx else "-real") for arch in archs
+            ),
+        }
+    else:
+        variables["CUDA_PATH"] = ""  # Or torch before 2.3 takes the system's toolkit.
+    return variables
+
+
+def activate(
+    manifest: Path, environment: str, installed: Installation, around: Mapping[str, str]
+) -> dict[str, str]:
+    """The whole process environment, given the one `around` it."""
+    prefix = Path(installed.prefix)
+    variables = host_variables(installed, around)
+    label = installed.name + ("" if environment == "default" else f":{environment}")
+    variables |= {
+        "PATH": os.pathsep.join([str(prefix / "bin"), variables["PATH"]]),
+        "CONDA_PREFIX": str(prefix),
+        "CONDA_SHLVL": "1",
+        "CONDA_DEFAULT_ENV": label,
+        "PIXI_EXE": installed.pixi,
+        "PIXI_IN_SHELL": "1",
+        "PIXI_PROJECT_NAME": installed.name,
+        "PIXI_PROJECT_ROOT": str(manifest.parent),
+        discovery.MANIFEST_VARIABLE: str(manifest),
+        discovery.ENVIRONMENT_VARIABLE: environment,
+    }
+    for path in sorted((prefix / "etc" / "conda" / "env_vars.d").glob("*.json")):
+        variables |= {name: str(value) for name, value in json.loads(path.read_bytes()).items()}
+    variables = _run_scripts(manifest, installed, variables)
+    # A plain pixi started from here must not take this workspace's tree for its own.
+    variables.pop(layout.CUDA_TREE_VARIABLE, None)
+    return clean_env.with_undo(variables, around)
+
+
+def _extensions_folder(installed: Installation) -> Path:
+    state = layout.state(Path(installed.prefix))
+    home = state if os.access(state, os.W_OK) else folders.cache()
+    return home / "torch_extensions" / f"{installed.key}-{resources.cpu_type()}"
+
+
+def _shims(installed: Installation) -> Path:
+    """Keep `toolpin` callable inside, where the venv or user site that holds it is hidden."""
+    folder = layout.state(Path(installed.prefix)) / "bin"
+    package = str(Path(__file__).parents[2])
+    # The first entry is the script's folder, except under `-P` and `-I`, as in the shim itself.
+    first = 0 if getattr(sys.flags, "safe_path", sys.flags.isolated) else 1
+    path = [*(entry for entry in sys.path[first:] if os.path.isabs(entry)), package]
+    code = f"import sys; sys.path[:] = {list(dict.fromkeys(path))!r}"
+    command = [sys.executable, "-I", "-c", f"{code}; from toolpin.__main__ import main; main()"]
+    with contextlib.suppress(OSError):  # A read-only workspace keeps the shim that it has.
+        files.write(folder / "toolpin", f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n', mode=0o755)
+    return folder
+
+
+def _run_scripts(
+    manifest: Path, installed: Installation, variables: dict[str, str]
+) -> dict[str, str]:
+    scripts = sorted((Path(installed.prefix) / "etc" / "conda" / "activate.d").glob("*.sh"))
+    for script in (manifest.parent / name for name in installed.scripts if name.endswith("sh")):
+        if not script.is_file():
+            raise ToolpinError(
+                f"the activation script `{script}` does not exist",
+                hint=f"restore it, or take it out of `[activation]` in `{manifest}`",
+            )
+        scripts.append(script)
+    lines = ["{", ":", *(f". {shlex.quote(str(script))}" for script in scripts)]
+    for name, value in installed.exports:
+        if re.fullmatch(r"[A-Za-z_]\w*", name):
+            lines.append(f"export {name}={_expanding(value)}")
+    lines += ["} >&2", "set +eu", "IFS=$'\\n'", "for _name in $(compgen -e); do"]
+    lines += ['printf "%s=%s\\0" "$_name" "${!_name}"', "done"]
+
+    bash = shutil.which("bash", path=variables["PATH"] + os.pathsep + os.defpath)
+    if not bash:
+        raise ToolpinError("conda's activation scripts need `bash`", hint="install bash")
+    # Bash neither changes nor lists these, and `BASH_ENV` would have it run an outer script.
+    kept = {
+        name: value
+        for name, value in variables.items()
+        if name in (*SHELL_OWN, "BASH_ENV", "SHELLOPTS", "PS1", "PS2") or not name.isidentifier()
+    }
+    result = subprocess.run(
+        [bash, "--norc", "-c", "\n".join(lines)],
+        env={name: value for name, value in variables.items() if name not in kept},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+    )
+    if not result.stdout:
+        raise ToolpinError(
+            f"an activation script ended the shell, with code {result.returncode}",
+            hint=f"check `[activation]` in `{manifest}`",
+        )
+    pairs = (os.fsdecode(pair).partition("=") for pair in result.stdout.split(b"\0") if pair)
+    return {name: value for name, _, value in pairs if name not in SHELL_OWN} | kept
+
+
+def _expanding(value: str) -> str:
+    """Quote as pixi does: a value with a `$` is expanded by the shell, any other is literal."""
+    return '"' + value.replace('"', '\\"') + '"' if "$" in value else shlex.quote(value)

@@ -1,0 +1,1 @@
+"""Cache keys, cache cleaning and the GitHub workflow."""

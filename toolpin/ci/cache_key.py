@@ -1,0 +1,70 @@
+"""A name for a locked environment's packages, read from the manifest and the lock alone."""
+
+import hashlib
+import json
+from urllib.parse import urlsplit
+
+from toolpin.errors import ToolpinError
+from toolpin.host import detect
+from toolpin.lockfile.model import Lock, Locked
+from toolpin.manifest import tool_table
+from toolpin.manifest.model import Manifest
+from toolpin.pixi import binary
+from toolpin.pixi.package_cache import stem
+from toolpin.workspace import discovery
+
+FORMAT = 1
+
+
+def require_lock(manifest: Manifest) -> Lock:
+    if not (lock := Lock.read(manifest.lock_path)):
+        raise ToolpinError(
+            f"`{manifest.lock_path}` is missing", hint="run `toolpin lock`, and commit the result"
+        )
+    return lock
+
+
+def select(environment: str | None, platform: str | None = None) -> tuple[Manifest, Locked]:
+    """With no `platform`: this machine's if it is locked, else the first with a toolchain."""
+    manifest = Manifest.read(discovery.find_manifest())
+    name = discovery.environment_name(manifest.path, environment)
+    manifest.require(name)
+    found = {one.platform: one for one in require_lock(manifest).all() if one.environment == name}
+    owner = tool_table.owner_of(manifest, name)
+    targets = sorted(tool_table.request(manifest, owner).platform) if owner else list(found)
+    choices = (
+        [platform] if platform else sorted(targets, key=lambda p: p != detect.conda_platform())
+    )
+    if chosen := next((found[choice] for choice in choices if choice in found), None):
+        return manifest, chosen
+    raise ToolpinError(
+        f"`pixi.lock` has no environment `{name}`" + (f" for `{platform}`" if platform else ""),
+        hint=f"it is locked for {', '.join(found)}" if platform and found else "run `toolpin lock`",
+    )
+
+
+def packages_key(manifest: Manifest, locked: Locked) -> str:
+    """Packages count by name and hash, so neither a mirror nor a login changes it."""
+    conda = [
+        [stem(record), (record.sha256 or record.md5 or b"").hex()]
+        for _, record in sorted(locked.conda.items())
+    ]
+    pypi = [
+        [name, str(package.version), locked.pypi_sha256(name) or _place(package.location)]
+        for name, package in sorted(locked.pypi.items())
+    ]
+    # The cache also holds what source packages build, and that is for certain GPUs.
+    owner = tool_table.owner_of(manifest, locked.environment) if locked.source_packages else None
+    archs = list(map(str, tool_table.archs(manifest, owner, locked.platform))) if owner else []
+    return f"toolpin-{locked.platform}-{digest([binary.SERIES, conda, pypi, archs])}"
+
+
+def digest(parts: object) -> str:
+    return hashlib.sha256(json.dumps([FORMAT, parts]).encode()).hexdigest()[:20]
+
+
+def _place(location: str) -> str:
+    """Without a login or a signature. The query of a git URL names a folder or a revision."""
+    url = urlsplit(location)
+    query = url.query if url.scheme.startswith("git") else ""
+    return url._replace(netloc=url.netloc.rpartition("@")[2], query=query).geturl()

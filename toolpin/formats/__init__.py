@@ -1,0 +1,1 @@
+"""Other tools' files: a project's dependency lists, and locks."""

@@ -1,0 +1,129 @@
+"""Filling in what `conda-lock.yml` and `@EXPLICIT` files leave out and pixi needs."""
+
+import tempfile
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from rattler import MatchSpec, RepoDataRecord
+from rattler.exceptions import InvalidMatchSpecError
+
+from toolpin import console
+from toolpin.errors import ToolpinError
+from toolpin.formats.lockfiles import document, graph, urls
+from toolpin.formats.lockfiles.document import Document
+from toolpin.formats.lockfiles.reader import EXPLICIT, Source
+from toolpin.lockfile.model import Lock, Locked
+from toolpin.manifest import pypi_names
+from toolpin.manifest.model import Manifest
+from toolpin.network.repodata import Channels
+from toolpin.pixi import name_map
+
+
+def completed(source: Source, lock: Lock, root: Path, index: str | None) -> Lock:
+    """The same files, with their sizes, constraints and missing hashes from their channels."""
+    data, parts = document.load_typed(lock.text), lock.all()
+    listed = _listed(source, parts, root)
+    entries = {one.get("pypi") or urls.as_url(one["conda"]): one for one in data["packages"]}
+    for url, record in listed.items():
+        if url in entries:
+            _fill(entries[url], record, source.origin)
+    unmet = {one for locked in parts for one in _drop_unmet(locked, entries)}
+    if unmet:
+        console.warn(f"the lock does not meet these requirements: {', '.join(sorted(unmet))}")
+    for name in {one.environment for one in parts if one.pypi}:
+        data["environments"][name]["indexes"] = [index]
+    return document.as_pixi_writes(document.to_lock(data, source.origin), source.origin)
+
+
+def _listed(source: Source, parts: list[Locked], root: Path) -> dict[str, RepoDataRecord]:
+    wanted: dict[tuple[str, str], set[str]] = {}
+    for locked in parts:
+        for name, record in locked.conda.items():
+            wanted.setdefault((urls.channel_of(record.url), locked.platform), set()).add(name)
+    found: dict[str, RepoDataRecord] = {}
+    failures: dict[str, None] = {}
+    with console.progress("Reading the packages' details from their channels"):
+        for (channel, platform), packages in wanted.items():
+            try:
+                records = Channels([channel], platform, root).records_of(sorted(packages))
+                found |= {record.url: record for record in records}
+            except ToolpinError as error:
+                if source.format == EXPLICIT:  # Nothing else says what depends on what.
+                    raise
+                failures[error.message.splitlines()[0]] = None
+    for reason in failures:
+        console.warn(f"going by the file alone, which has no sizes or constraints: {reason}")
+    return found
+
+
+def _fill(entry: Document, record: RepoDataRecord, origin: Path) -> None:
+    for kind, digest in (("sha256", record.sha256), ("md5", record.md5)):
+        if digest and entry.setdefault(kind, digest.hex()) != digest.hex():
+            raise ToolpinError(
+                f"`{record.file_name}` has the {kind} {entry[kind]} in `{origin}`, and "
+                f"{digest.hex()} in its channel",
+                hint="check the channel or mirror, and whether the file was edited",
+            )
+    details = {
+        "channel": urls.channel_of(record.url).rstrip("/"),
+        "build_number": record.build_number,
+        "depends": list(record.depends),
+        "constrains": list(record.constrains),
+        "track_features": list(record.track_features),
+        "python_site_packages_path": record.python_site_packages_path,
+        "license": record.license,
+        "license_family": record.license_family,
+        "size": record.size,
+        "timestamp": record.timestamp and round(record.timestamp.timestamp() * 1000),
+    }
+    entry |= {key: value for key, value in details.items() if value}
+    entry["noarch"] = "python" if record.noarch.python else record.noarch.generic and "generic"
+
+
+def _drop_unmet(locked: Locked, entries: dict[str, Document]) -> list[str]:
+    """pixi would solve again for these. A channel may have tightened them since the locking."""
+    unmet = []
+    for name, record in locked.conda.items():
+        entry = entries.get(record.url, {})
+        for key in ("depends", "constrains"):
+            for spec in [s for s in entry.get(key, []) if not _holds(s, locked, key)]:
+                entry[key].remove(spec)
+                unmet.append(f"`{spec}` of {name}")
+    for package in locked.pypi.values():
+        entry = entries.get(package.location, {})
+        kept = [one for one in entry.get("requires_dist", []) if _is_provided(one, locked)]
+        entry["requires_dist"] = kept
+    return unmet
+
+
+def _holds(spec: str, locked: Locked, key: str) -> bool:
+    name = graph.name_in(spec)
+    if name not in locked.conda:
+        return key == "constrains" or name.startswith("__")
+    try:
+        return MatchSpec(spec).matches(locked.conda[name])
+    except InvalidMatchSpecError:
+        return False
+
+
+def _is_provided(text: str, locked: Locked) -> bool:
+    """conda-lock drops markers and extras, so it may list what was never needed."""
+    wanted = Requirement(text)
+    twin = pypi_names.conda_name(wanted.name)
+    package = locked.pypi.get(wanted.name) or (
+        locked.conda.get(twin) if pypi_names.provides_module(twin) else None
+    )
+    return bool(package and wanted.specifier.contains(str(package.version), prereleases=True))
+
+
+def labelled(manifest: Manifest, lock: Lock) -> Lock:
+    """With the PyPI names of its conda packages, where PyPI packages may rely on those."""
+    if not name_map.has_map(manifest):
+        return lock
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "pixi.lock").write_text(lock.text, "utf-8")
+        name_map.ensure_map(manifest, folder)
+        name_map.label_lock(manifest, folder)
+        lock = Lock((folder / "pixi.lock").read_text("utf-8"), manifest.lock_path)
+    return document.as_pixi_writes(lock, manifest.lock_path)

@@ -1,0 +1,204 @@
+"""`toolpin init --from` a lock: a manifest is written around it, and nothing is solved."""
+
+import shlex
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from toolpin import console, files
+from toolpin.errors import ToolpinError
+from toolpin.formats.lockfiles import complete, document, to_manifest, toolchains
+from toolpin.formats.lockfiles.reader import PIXI, Source
+from toolpin.formats.lockfiles.toolchains import Found
+from toolpin.lockfile.model import (
+    Lock,
+    Locked,
+    broken_rules,
+    toolchain_of,
+    unmet_wishes,
+    with_toolchains,
+)
+from toolpin.locking import commit
+from toolpin.locking.target_defaults import with_defaults
+from toolpin.manifest import draft, tool_table
+from toolpin.manifest.model import DEFAULT, Manifest
+from toolpin.pixi import default_index, name_map
+from toolpin.pixi.binary import find_pixi
+from toolpin.pixi.run import Pixi
+from toolpin.resolver import reasons
+from toolpin.toolchain import rules
+from toolpin.toolchain.request import PLATFORMS, Request
+from toolpin.toolchain.versions import minor
+from toolpin.workspace import discovery
+
+
+def restore(
+    root: Path, source: Source, environment: str | None, asked: Request
+) -> tuple[Manifest, Lock]:
+    """With `environment`, only that one is recreated, as the workspace's default."""
+    Lock.read(root / "pixi.lock")  # One from a newer pixi is refused by name.
+    existing = discovery.manifest_in(root)
+    # The same command again is harmless, and finishes one that was cut short.
+    if existing and to_manifest.REASON not in files.read_text(existing):
+        raise _occupied(existing, source)
+    lock = document.narrowed(source.lock, source.origin, environment, asked.platform)
+    found = _toolchains(root, source, lock, asked)
+    program = _pixi_for(root, lock)
+    index = default_index.default_index(program) if any(p.pypi for p in lock.all()) else None
+    if source.format != PIXI:
+        lock = complete.completed(source, lock, root, index)
+        found = _toolchains(root, source, lock, asked, earlier=found)
+    manifest = to_manifest.manifest_for(root, lock, found, index)
+    if source.format != PIXI:
+        lock = complete.labelled(manifest, lock)
+    _require_sound(manifest, lock, source)
+    for path, text in ((existing, manifest.text), (manifest.lock_path, lock.text)):
+        if path and path.exists() and files.read_text(path) != text:
+            raise _occupied(path, source)
+    with _undone_on_failure(manifest):
+        commit.commit(None, manifest, lock)
+        commit.make_readable(manifest)
+        # In place, since the lock's relative paths lead from here.
+        if said := default_index.objection(Pixi(program, manifest.path)):
+            raise ToolpinError(
+                f"pixi would not install `{source.origin}` as it is: {said}",
+                hint="ask its author for the manifest, or run the command without `--from`",
+            )
+    _say_what_was_assumed(manifest, lock, source, asked)
+    return manifest, lock
+
+
+def _pixi_for(root: Path, lock: Lock) -> Path:
+    """A site's mirror in the lock may be the only place to fetch pixi from."""
+    environments = document.load(lock.text)["environments"].values()
+    channels = [one["url"] for entry in environments for one in entry.get("channels") or []]
+    return find_pixi(draft.new_manifest(root, list(dict.fromkeys(channels))))
+
+
+def _occupied(path: Path, source: Source) -> ToolpinError:
+    origin = shlex.quote(str(source.origin))
+    hint = f"recreate it in a new folder: `toolpin init DIR --from {origin}`"
+    if path.name != "pixi.lock":
+        hint += "; `toolpin init` without `--from` changes this workspace"
+    return ToolpinError(f"`{path}` exists already, and would be replaced", hint=hint)
+
+
+def _toolchains(
+    root: Path, source: Source, lock: Lock, asked: Request, earlier: dict[str, Found] | None = None
+) -> dict[str, Found]:
+    parts = toolchains.holding(lock.all())
+    if not parts:
+        raise ToolpinError(
+            f"`{source.origin}` holds no toolchain: it has no torch for {' or '.join(PLATFORMS)}",
+            hint="run the command without `--from`, then `toolpin add` the packages that you need",
+        )
+    for locked in parts:
+        record = locked.conda.get("pytorch")
+        if not record or ("cuda" in str(record.build) and not toolchains.read(locked).torch_cuda):
+            raise _refusal(source, locked, ["its torch is not one of conda-forge's builds"])
+    toolchains.require_applicable(asked, parts)
+    cuda = [one for one in parts if toolchains.read(one).torch_cuda]
+    if earlier and cuda:
+        target = earlier[cuda[0].environment].request
+        asked = replace(asked, arch=target.arch, driver=target.driver)
+    elif cuda:
+        platforms = tuple({one.platform for one in cuda})
+        blank = draft.new_manifest(root, [])
+        target = with_defaults(replace(asked, platform=platforms), blank, DEFAULT, from_host=True)
+        asked = replace(target, glibc=asked.glibc)
+    return {
+        name: toolchains.find([one for one in parts if one.environment == name], asked)
+        for name in dict.fromkeys(one.environment for one in parts)
+    }
+
+
+def _require_sound(manifest: Manifest, lock: Lock, source: Source) -> None:
+    for locked, request in with_toolchains(manifest, lock):
+        if broken := broken_rules(manifest, locked, request):
+            error = _refusal(source, locked, broken)
+            target, toolchain = request.target(locked.platform), toolchain_of(manifest, locked)
+            anywhere = rules.errors(toolchains.read(locked), replace(target, driver=None))
+            if not anywhere and len(rules.errors(toolchain, target)) == len(broken):
+                error.hint = (
+                    "name a target that it suits with `--gpu` and `--driver`, or run the command "
+                    "without `--from` to choose a toolchain for this one"
+                )
+            elif len({one.environment for one in lock.all() if one.conda}) > 1:
+                error.hint = f"{error.hint}; `-e NAME` recreates one other environment alone"
+            raise error
+        if unmet_wishes(manifest, locked, request):
+            held = reasons.headline(toolchains.read(locked))
+            flags = request.without("gpu", "arch", "driver", "glibc", "platform").flags()
+            raise ToolpinError(
+                f"`{locked.environment}` in `{source.origin}` has {held}, and not `{flags}`",
+                hint="recreate it without those flags; `toolpin init` with them then changes it",
+            )
+
+
+def _refusal(source: Source, locked: Locked, problems: list[str]) -> ToolpinError:
+    toolchain = toolchains.read(locked)
+    wheel = locked.pypi.get("torch")
+    torch = toolchain.torch or (wheel.version if wheel else "")
+    flags = f"--torch {minor(torch)}" + (
+        f" --python {minor(toolchain.python or '')}" if toolchain.python else ""
+    )
+    record = locked.conda.get("pytorch")
+    flags += " --cpu" if record and "cpu" in str(record.build) else ""
+    head = f"the toolchain of `{locked.environment}` on {locked.platform} in `{source.origin}`"
+    return ToolpinError(
+        "\n  ".join([f"{head} cannot build extensions", *problems]),
+        hint=f"`toolpin init {flags}` locks a whole toolchain around that torch, and `toolpin add` "
+        "brings the other packages",
+    )
+
+
+@contextmanager
+def _undone_on_failure(manifest: Manifest) -> Iterator[None]:
+    root = manifest.root
+    paths = (manifest.path, manifest.lock_path, root / name_map.MAP_FILE)
+    new_files = [path for path in paths if not path.is_symlink() and not path.exists()]
+    new_folders = [path for path in (root, *root.parents) if not path.exists()]
+    had_own_folder = (root / ".pixi").exists()
+    try:
+        yield
+    except BaseException:
+        with suppress(OSError):
+            for path in new_files:
+                path.unlink(missing_ok=True)
+            if not had_own_folder:
+                shutil.rmtree(root / ".pixi", ignore_errors=True)
+            for folder in new_folders:
+                folder.rmdir()
+        raise
+
+
+def _say_what_was_assumed(manifest: Manifest, lock: Lock, source: Source, asked: Request) -> None:
+    parts, building = lock.all(), with_toolchains(manifest, lock)
+    places = {record.url for one in parts for record in one.conda.values()}
+    places |= {package.location for one in parts for package in one.pypi.values()}
+    console.say(f"Kept all {len(places)} packages of `{source.origin}` as they were locked")
+    if source.had_credentials:
+        console.note("credentials in its URLs are left out; store them with `pixi auth login`")
+    if source.format != PIXI and any(one.pypi for one in parts):
+        console.warn(
+            "the file does not say which index its PyPI packages are from, so the next change asks "
+            "the default one; if yours is private, set `index-url` under `[pypi-options]` first"
+        )
+    if not (asked.gpu or asked.arch) and any(request.arch for _, request in building):
+        console.note("a lock names no GPUs, so the target is this machine's; `--gpu` names others")
+    for locked, _ in building:
+        if locked.environment in tool_table.owners(manifest):
+            toolchains.say_what_is_unusual(locked)
+    equipped = {locked.environment for locked, _ in building}
+    if plain := sorted({one.environment for one in parts if one.conda} - equipped):
+        console.note(f"without a toolchain, and so for pixi alone: {', '.join(plain)}")
+    folders = {
+        name
+        for one in parts
+        for name in one.pypi
+        if (manifest.root / one.pypi[name].location).is_dir()
+    }
+    if folders and "editable = true" not in manifest.text:
+        console.note(f"the lock does not say if {', '.join(sorted(folders))} should be editable")

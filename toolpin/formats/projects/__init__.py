@@ -1,0 +1,65 @@
+"""Reading the file that describes an existing project, for `toolpin init --from`."""
+
+import os
+import re
+from pathlib import Path
+
+from toolpin.errors import ToolpinError
+from toolpin.formats.lockfiles.reader import format_of
+from toolpin.formats.projects import environment_yml, pyproject, requirements_txt
+from toolpin.formats.projects.mapping import adopt
+from toolpin.formats.projects.model import Adopted, Project
+from toolpin.formats.text import read_clean
+
+__all__ = ["Adopted", "read_project"]
+
+_FREEZE = "run `pip freeze > requirements.txt` in its environment, and give that file"
+_PIXI = "run `toolpin init` in its folder, without `--from`"
+_REFUSED = (
+    # The file's name, what gives it away under another name, what it is, and the way on.
+    (
+        r"(uv|poetry|pdm)\.lock|pylock(\..+)?\.toml",
+        r"^\[\[packages?\]\]",
+        "a lock file",
+        "give the `pyproject.toml` beside it",
+    ),
+    (r"Pipfile(\.lock)?", r'^\[packages\]|"pipfile-spec"', "Pipenv's file", _FREEZE),
+    (r"pixi\.toml", r"^\[(workspace|dependencies)\]", "a pixi manifest", _PIXI),
+    (r"setup\.(py|cfg)", r"^(from|import) setuptools|^\[options\]", "a build script", _FREEZE),
+    (r"$^", r"^Package +Version.*\n-+ -+", "the table that `pip list` prints", _FREEZE),
+)
+_YAML = re.compile(r"^(name|channels|dependencies|prefix) *:(\s|$)", re.MULTILINE)
+_TOML = re.compile(r"^\s*\[(project|build-system|dependency-groups|tool)[\].]", re.MULTILINE)
+_CONDA_LIST = re.compile(r"^(# \$ conda create |[\w.-]+=[^=\s]+=\w+$)", re.MULTILINE)
+
+
+def read_project(path: Path, workspace: Path) -> Adopted:
+    """What the file at `path` asks for. Local paths come back relative to `workspace`."""
+    if os.path.isdir(path):
+        raise ToolpinError(
+            f"`{path}` is a folder",
+            hint="give its `requirements.txt`, `environment.yml`, `pyproject.toml` or lock",
+        )
+    text = read_clean(path)
+    if format_of(path.name, text):
+        raise ToolpinError(
+            f"`{path}` is a lock, which `--from` reads only from a regular file",
+            hint="save it to a file, and give that",
+        )
+    for name, content, what, instead in _REFUSED:
+        if re.fullmatch(name, path.name) or re.search(content, text, re.MULTILINE):
+            raise ToolpinError(f"`{path}` is {what}, which `--from` does not read", hint=instead)
+    project = Project(path, workspace)
+    if _TOML.search(text) or path.suffix == ".toml":
+        pyproject.read(project, text)
+    elif _YAML.search(text) or path.suffix in (".yml", ".yaml"):
+        environment_yml.read(project, text)
+    elif _CONDA_LIST.search(text):
+        environment_yml.read_list(project, text)
+    else:
+        requirements_txt.read(project, path, text)
+    if not project.wants and not project.builds and not project.result.dropped:
+        raise ToolpinError(
+            f"`{path}` lists no packages", hint="give another file, or leave `--from` out"
+        )
+    return adopt(project)

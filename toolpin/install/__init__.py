@@ -1,0 +1,1 @@
+"""Installing a locked environment."""

@@ -1,0 +1,75 @@
+"""A locked toolchain in words and in JSON: what `init` and `info` print."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from toolpin import console
+from toolpin.lockfile.model import Locked, toolchain_of
+from toolpin.manifest import tool_table
+from toolpin.manifest.model import Manifest
+from toolpin.toolchain import facts, rules
+from toolpin.toolchain.arch import arch_list
+from toolpin.toolchain.model import TITLES, Target, Toolchain
+from toolpin.toolchain.request import Request
+from toolpin.toolchain.versions import minor
+
+
+@dataclass(frozen=True)
+class Description:
+    locked: Locked
+    toolchain: Toolchain
+    request: Request
+    why: dict[str, list[str]]
+
+    @property
+    def target(self) -> Target:
+        return self.request.target(self.locked.platform)
+
+    @property
+    def findings(self) -> list[rules.Finding]:
+        return rules.check(self.toolchain, self.target)
+
+    def target_lines(self) -> str:
+        lines = [f"Target: {self.locked.platform} with glibc {self.target.glibc} or later"]
+        if cuda := self.toolchain.torch_cuda:
+            names = f" ({', '.join(self.request.gpu)})" if self.request.gpu else ""
+            driver = self.request.driver or f"{facts.driver_floor(cuda)} or later"
+            lines.append(f"GPUs: {arch_list(self.toolchain.archs)}{names} with driver {driver}")
+        return console.wrap(console.printable("\n".join([*lines, "Toolchain:"])))
+
+    def table(self, *, reasons: bool) -> str:
+        """One row for each part; with `reasons`, why it was chosen stands under it."""
+        rows = []
+        for part, title in TITLES.items():
+            if not (version := self.toolchain.shown(part)):
+                continue
+            rows.append(f"  {title:<8} {version}")
+            if reasons:
+                rows += (console.wrap(line, " " * 11, " " * 13) for line in self.why[part])
+        return console.printable("\n".join(rows))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "environment": self.locked.environment,
+            "platform": self.locked.platform,
+            "toolchain": self.toolchain.to_json(),
+            "target": {"glibc": self.target.glibc, "driver": self.target.driver},
+            "request": self.request.to_table(),
+            "why": self.why,
+            "packages": len(self.locked.conda) + len(self.locked.pypi),
+            "download_bytes": self.locked.size,
+        }
+
+
+def describe(manifest: Manifest, locked: Locked) -> Description:
+    owner = tool_table.require_owner(manifest, locked.environment)
+    toolchain = toolchain_of(manifest, locked)
+    recorded = tool_table.reasons(manifest, owner, locked.platform)
+    why = {}
+    for part in TITLES:
+        if version := getattr(toolchain, part):
+            # Only the series of Python is pinned, so its patch release can move.
+            wanted = f"python {minor(version)}." if part == "python" else f"{part} {version}."
+            key = next((key for key in recorded if f"{key}.".startswith(wanted)), None)
+            why[part] = manifest.strings(recorded, key) if key else ["pinned by hand"]
+    return Description(locked, toolchain, tool_table.request(manifest, owner), why)

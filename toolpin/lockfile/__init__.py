@@ -1,0 +1,1 @@
+"""Reading `pixi.lock`, checking it against the rules, and comparing two of them."""

@@ -1,0 +1,1 @@
+"""Changing the manifest and the lock."""

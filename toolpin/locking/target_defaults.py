@@ -1,0 +1,57 @@
+"""Filling in the target that a request leaves open."""
+
+import contextlib
+from dataclasses import replace
+
+from toolpin import console
+from toolpin.errors import UsageError
+from toolpin.host import detect
+from toolpin.manifest import tool_table
+from toolpin.manifest.model import DEFAULT, Manifest
+from toolpin.toolchain.arch import arch_list, parse_archs
+from toolpin.toolchain.request import PLATFORMS, PORTABLE_GLIBC, Request
+from toolpin.toolchain.versions import release
+
+
+def with_defaults(
+    request: Request, manifest: Manifest, environment: str, from_host: bool
+) -> Request:
+    """Fill in the target from the manifest and, with `from_host`, from this machine."""
+    here = detect.conda_platform()
+    if not request.platform:
+        listed = [one for one in manifest.platforms(environment) if one in PLATFORMS]
+        own = here in PLATFORMS and (here in listed or not listed)
+        request = replace(request, platform=(here,) if own else tuple(listed[:1]) or PLATFORMS[:1])
+    is_here = from_host and here in request.platform
+    if not request.glibc:
+        glibc = manifest.declared_glibc([DEFAULT])
+        if not glibc and is_here and release(detect.glibc() or "9") < release(PORTABLE_GLIBC):
+            glibc = detect.glibc()
+        request = replace(request, glibc=glibc)
+    if request.cpu or not from_host:
+        return request
+    exported = manifest.table(manifest.pixi, "activation", "env").get(tool_table.ARCH_VARIABLE)
+    if exported and not request.gpu and not request.arch:
+        # torch also takes names such as `Ampere` there; installing warns that it is replaced.
+        with contextlib.suppress(UsageError):
+            request = replace(request, arch=parse_archs([str(exported)]))
+    return _with_detected_gpus(request) if is_here else request
+
+
+def _with_detected_gpus(request: Request) -> Request:
+    names_gpus = bool(request.gpu or request.arch)
+    if request.driver and names_gpus:
+        return request
+    found = detect.gpus()
+    if found.problem:
+        console.warn(f"`nvidia-smi` failed: {found.problem}")
+    seen = []
+    if found.archs and not names_gpus:
+        request = replace(request, arch=found.archs)
+        seen.append(f"{', '.join(found.names)} (architecture {arch_list(found.archs)})")
+    if found.driver and not request.driver:
+        request = replace(request, driver=found.driver)
+        seen.append(f"driver {found.driver}")
+    if seen:
+        console.say(f"Detected {' and '.join(seen)}")
+    return request

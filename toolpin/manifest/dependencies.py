@@ -1,0 +1,155 @@
+"""Adding the user's dependencies to a manifest, and taking them out."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from toolpin import console
+from toolpin.errors import ToolpinError, did_you_mean
+from toolpin.manifest import presets, pypi_names, tool_table
+from toolpin.manifest.draft import Editor
+from toolpin.manifest.model import DEFAULT, Manifest
+from toolpin.manifest.specs import CONDA, PYPI, Entry, as_conda
+from toolpin.toolchain import packages
+
+_FLAGS = {
+    **dict.fromkeys(("torch", "pytorch", "pytorch-gpu", "pytorch-cpu", "libtorch"), "torch"),
+    **dict.fromkeys(("cuda-version", "cuda-nvcc", "cudatoolkit", "pytorch-cuda"), "cuda"),
+    **dict.fromkeys(("gcc", "gxx", "gcc_linux-64", "gxx_linux-64"), "gcc"),
+    "nvcc": "cuda",
+    "g++": "gcc",
+    "python": "python",
+    "sysroot_linux-64": "glibc",
+}
+
+
+def is_toolchain_part(name: str) -> bool:
+    return name.lower() in _FLAGS
+
+
+def require_not_toolchain(name: str, value: object, environment: str) -> None:
+    init = tool_table.init_command(environment)
+    if flag := _FLAGS.get(name.lower()):
+        version = value if isinstance(value, str) and value != "*" else "VERSION"
+        raise ToolpinError(
+            f"`{name}` is part of the toolchain, which is chosen as a whole",
+            hint=f"change it with `{init} --{flag} '{version.removesuffix('.*')}'`",
+        )
+    if pypi_names.is_cuda_runtime(name):
+        raise ToolpinError(
+            f"`{name}` would be a second CUDA runtime beside the toolchain's",
+            hint=f"leave it out; `{init} --cuda VERSION` changes the toolchain's own",
+        )
+
+
+def rerouted(entry: Entry, from_conda: Iterable[str]) -> Entry:
+    """A PyPI requirement goes to conda if it must match torch, or conda provides it anyway."""
+    version = entry.value.get("version") if isinstance(entry.value, Mapping) else entry.value
+    twin = pypi_names.conda_name(entry.name)
+    provided = any(_same(twin, name) for name in from_conda) and pypi_names.provides_module(twin)
+    # conda has no extras; left on PyPI, the entry is still satisfied by conda's package.
+    provided = provided and not (isinstance(entry.value, Mapping) and "extras" in entry.value)
+    if entry.table == PYPI and version and (pypi_names.is_companion(entry.name) or provided):
+        why = "which has it already" if provided else "so that it matches the locked torch"
+        console.note(f"`{entry.name}` comes from conda, {why}")
+        return as_conda(entry.name, version)
+    return entry
+
+
+def own_feature(environment: str) -> str:
+    """The feature for what one environment alone has. pixi's `default` feature is everyone's."""
+    return "default-only" if environment == DEFAULT else environment
+
+
+def add(manifest: Manifest, environment: str | None, entries: Sequence[Entry]) -> Manifest:
+    """Add to every environment, or to `environment` alone."""
+    editor = Editor(manifest)
+    place: list[str] = []
+    if environment is not None:
+        place = ["feature", own_feature(environment)]
+        editor.extend(manifest.features_key(environment), place[1:])
+    for entry in entries:
+        table = editor.manifest.table(editor.manifest.pixi, *place, entry.table)
+        key = next((key for key in table if _same(key, entry.name)), entry.name)
+        editor.update([*place, entry.table], {key: _merged(table.get(key), entry.value)})
+    return editor.manifest
+
+
+def _merged(present: Any, given: Any) -> Any:
+    """A new version or source replaces the old one; extras and the like stay."""
+    if present is None or (given != "*" and not isinstance(present, Mapping)):
+        return given
+    if given == "*":
+        return present
+    new = given if isinstance(given, Mapping) else {"version": given}
+    if "version" in new and "version" in present:
+        return {**present, **new}
+    return {**{key: present[key] for key in ("extras",) if key in present}, **new}
+
+
+def remove(
+    manifest: Manifest, environment: str, wanted: Sequence[str], pypi: bool, alone: bool = False
+) -> Manifest:
+    """With `alone`, only what no other environment has through the same line may go."""
+    editor = Editor(manifest)
+    listed = list(_listed(manifest, environment, [PYPI] if pypi else [CONDA, PYPI]))
+    for name in wanted:
+        found = [(keys, key) for keys, key in listed if _same(key, name)]
+        if not found:
+            require_not_toolchain(name, "*", environment)
+            others = [
+                other
+                for other in manifest.environments
+                if any(_same(key, name) for _, key in _listed(manifest, other, [CONDA, PYPI]))
+            ]
+            hint = did_you_mean(name, [key for _, key in listed]) or "see the manifest's tables"
+            if manifest.pixi_keys:
+                hint += "; those in `[project]` are edited there, followed by `toolpin lock`"
+            if others and environment not in others:
+                hint = f"it is one of `{others[0]}`: add `-e {others[0]}`"
+            raise ToolpinError(f"`{name}` is not a dependency of `{environment}`", hint=hint)
+        for keys, key in found:
+            feature = keys[1] if keys[0] == "feature" else DEFAULT
+            users = [one for one in manifest.environments if feature in manifest.features(one)]
+            if alone and users != [environment]:
+                raise ToolpinError(
+                    f"`{name}` is shared by the environments {', '.join(users)}",
+                    hint="leave `-e` out to remove it from all of them",
+                )
+            editor.update(keys, {}, remove=[key])
+    if owner := tool_table.owner_of(manifest, environment):
+        kept = [
+            preset.name
+            for preset in tool_table.frameworks(manifest, owner)
+            if not any(_same(Requirement(preset.pypi[0]).name, name) for name in wanted)
+        ]
+        set_frameworks(editor, owner, kept)
+    return editor.manifest
+
+
+def set_frameworks(editor: Editor, owner: str, frameworks: Iterable[str]) -> None:
+    chosen = list(dict.fromkeys(presets.find(name).name for name in frameworks))
+    values = {"with": chosen} if chosen else {}
+    editor.update(tool_table.keys_of(owner), values, remove=["with"], absolute=True)
+
+
+def _listed(
+    manifest: Manifest, environment: str, tables: Sequence[str]
+) -> Iterator[tuple[list[str], str]]:
+    """Each of the user's dependencies in an environment, as the keys of its table and its own."""
+    toolchains = [tool_table.feature_name(owner) for owner in tool_table.owners(manifest)]
+    for feature in manifest.features(environment):
+        head = [] if feature == DEFAULT else ["feature", feature]
+        targets = manifest.table(manifest.feature(feature), "target")
+        for place in (head, *([*head, "target", target] for target in targets)):
+            pins = feature in toolchains and place != head
+            for table in tables:
+                for key in manifest.table(manifest.pixi, *place, table):
+                    if not (pins and table == CONDA and key in packages.pinned_names(place[-1])):
+                        yield [*place, table], key
+
+
+def _same(first: str, second: str) -> bool:
+    return canonicalize_name(first) == canonicalize_name(second)

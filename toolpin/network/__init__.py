@@ -1,0 +1,1 @@
+"""Reading conda channels and downloading files."""

@@ -1,0 +1,1 @@
+"""Choosing a toolchain for a request, and saying why."""

@@ -1,0 +1,155 @@
+"""The options for each part of a toolchain, best first, given the parts chosen before it."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from rattler import RepoDataRecord
+
+from toolpin.resolver.solver import Solver
+from toolpin.toolchain import facts, packages, rules
+from toolpin.toolchain.model import Toolchain
+from toolpin.toolchain.request import PORTABLE_GLIBC, Request
+from toolpin.toolchain.versions import major, minor, release, satisfies, shown
+
+
+class Candidates:
+    """`reject(toolchain, part, reason)` hears of each option that the channels cannot give."""
+
+    def __init__(
+        self, solver: Solver, request: Request, reject: Callable[[Toolchain, str, str], None]
+    ) -> None:
+        self._solver, self._request, self._reject = solver, request, reject
+        self._platform, self._source = solver.channels.platform, solver.channels.label
+        self._target = request.target(self._platform)
+
+    def builds(self, _: Toolchain) -> Iterator[Toolchain]:
+        request = self._request
+        flavours: dict[str, set[str | None]] = {}
+        for record in self._solver.records("pytorch"):
+            if re.match("cpu|cuda", str(record.build)):
+                flavours.setdefault(str(record.version), set()).add(packages.torch_cuda(record))
+        builds = []
+        for version in self._solver.versions("pytorch"):
+            if version not in flavours or not satisfies(version, request.torch):
+                continue
+            cudas = [cuda for cuda in flavours[version] if (cuda is None) == request.cpu]
+            if reason := self._why_hopeless(version, cudas):
+                self._reject(Toolchain(version), "torch", reason)
+                continue
+            for cuda in sorted(cudas, key=self._cuda_rank):
+                code = facts.torch_build_archs(cuda)
+                build = Toolchain(version, cuda, archs=request.archs, torch_archs=code)
+                if cuda and (reason := self._why_no_nvcc(major(cuda))):
+                    self._reject(build, "torch", reason)
+                else:
+                    builds.append(build)
+        # A torch built with the requested CUDA beats a newer one that only tolerates its nvcc.
+        yield from sorted(builds, key=lambda build: not self._is_requested_cuda(build))
+
+    def _why_hopeless(self, version: str, cudas: list[str | None]) -> str | None:
+        known = facts.torch(version)
+        if not known:
+            return f"toolpin knows torch from {facts.versions('torch')[0]} on"
+        if not self._request.cpu and known.cuda_max and (lack := self._why_no_nvcc(known.cuda_max)):
+            return f"it needs CUDA {known.cuda_max} or older, and {lack}"
+        if not cudas:
+            return f"{self._source} has no {'CPU' if self._request.cpu else 'CUDA'} build"
+        return None
+
+    def _why_no_nvcc(self, cuda_major: int) -> str | None:
+        known = self._solver.versions("cuda-nvcc")
+        if not known:
+            return f"{self._source} has no nvcc"
+        if cuda_major < major(known[-1]):
+            return f"{self._source} has no nvcc before {minor(known[-1])}"
+        return None
+
+    def _is_requested_cuda(self, build: Toolchain) -> bool:
+        return build.torch_cuda is None or satisfies(build.torch_cuda, self._request.cuda)
+
+    def _cuda_rank(self, cuda: str | None) -> tuple[int, ...]:
+        """Newest first among those that the driver supports natively, then among the rest.
+
+        With no driver to go by, the oldest major comes first: it runs on the most machines.
+        """
+        if cuda is None:
+            return ()
+        first, second = map(int, cuda.split("."))
+        if not self._request.driver:
+            return first, -second
+        native = facts.cuda_of_driver(self._request.driver) or "0"
+        return release(cuda) > release(native), -first, -second
+
+    def nvccs(self, build: Toolchain) -> Iterator[Toolchain]:
+        own = build.torch_cuda or ""
+        wanted = self._request.cuda
+        known = self._solver.versions("cuda-nvcc")
+        compatible = [v for v in known if major(v) == major(own) and release(v) >= release(own)]
+        if not self._is_requested_cuda(build):
+            compatible = [v for v in compatible if satisfies(v, wanted)]
+        compatible.sort(key=lambda v: (not satisfies(v, wanted), release(minor(v))))
+        if not compatible:
+            lack = f"{self._source} has no nvcc for this build"
+            if wanted and not self._is_requested_cuda(build):
+                lack = f"this build does not go with CUDA {shown(wanted)}"
+                if not any(satisfies(version, wanted) for version in known):
+                    lack = f"{self._source} has no nvcc {shown(wanted)}"
+            self._reject(build, "torch", lack)
+        elif minor(own) not in map(minor, known):
+            self._reject(replace(build, nvcc=own), "nvcc", f"{self._source} does not have it")
+        return (replace(build, nvcc=version) for version in compatible)
+
+    def pythons(self, partial: Toolchain) -> Iterator[Toolchain]:
+        built_for = {
+            version
+            for record in self._solver.records("pytorch")
+            if str(record.version) == partial.torch
+            and packages.torch_cuda(record) == partial.torch_cuda
+            and (version := _python_of(record))
+        }
+        wanted = self._request.python
+        usable = [v for v in self._solver.versions("python") if minor(v) in built_for]
+        fitting = [version for version in usable if satisfies(version, wanted)]
+        if not fitting:
+            has = ", ".join(sorted(built_for, key=release))
+            asked = f"not {shown(wanted)}" if usable and wanted else f"which {self._source} lacks"
+            self._reject(partial, "torch", f"this build is for Python {has}, {asked}")
+        for series in dict.fromkeys(map(minor, fitting)):
+            inside = [version for version in usable if minor(version) == series]
+            exact = [version for version in inside if version in fitting]
+            # A whole series leaves the patch release to the solver.
+            for version in [series] if exact == inside else exact:
+                yield replace(partial, python=version)
+
+    def sysroots(self, partial: Toolchain) -> Iterator[Toolchain]:
+        known = self._solver.versions(f"sysroot_{self._platform}")
+        portable = [version for version in known if release(version) <= release(PORTABLE_GLIBC)]
+        if not known:
+            self._reject(partial, "torch", f"{self._source} has no sysroot for {self._platform}")
+        newer = [version for version in reversed(known) if version not in portable]
+        for version in portable + newer:
+            yield replace(partial, sysroot=version)
+
+    def compilers(self, partial: Toolchain) -> Iterator[Toolchain]:
+        wanted = self._request.gcc
+        known = self._solver.versions(f"gxx_{self._platform}")
+        options = [replace(partial, gcc=version) for version in known if satisfies(version, wanted)]
+        if not options:
+            lack = f"{self._source} has no g++ {shown(wanted or '')}".strip()
+            self._reject(partial, "torch", lack)
+
+        def doubts(option: Toolchain) -> int:
+            return sum(found.severity == "warning" for found in rules.check(option, self._target))
+
+        # Compilers that the rules refuse sort first, so that each leaves its reason.
+        return iter(sorted(options, key=lambda o: (not rules.errors(o, self._target), doubts(o))))
+
+
+def _python_of(record: RepoDataRecord) -> str | None:
+    """The Python series that a torch build is for."""
+    for dependency in record.depends:
+        if found := re.match(r"python(?:_abi)? (?:>=|==|=)?(3\.\d+)", dependency):
+            return found[1]
+    found = re.search(r"py3(\d+)", str(record.build))
+    return f"3.{found[1]}" if found else None

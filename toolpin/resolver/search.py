@@ -1,0 +1,120 @@
+"""Choosing a toolchain: the parts in order, each one the best that the earlier ones allow.
+
+The search is depth first. The rules prune it, and the real solver judges each whole candidate.
+When it refuses one, the search finds the first part at fault and moves on from there. So it finds
+a toolchain whenever one exists, and knows why it passed over each better-looking part.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from toolpin.network.repodata import Records, Unsolvable
+from toolpin.resolver.candidates import Candidates
+from toolpin.resolver.solver import Solver
+from toolpin.resolver.trials import Trials
+from toolpin.toolchain import packages, rules
+from toolpin.toolchain.model import Toolchain
+from toolpin.toolchain.packages import Pin
+from toolpin.toolchain.request import PORTABLE_GLIBC, Request
+
+
+@dataclass(frozen=True)
+class Rejection:
+    """Why the search left a path. `toolchain` holds the parts chosen on it, up to `part`."""
+
+    toolchain: Toolchain
+    part: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Choice:
+    toolchain: Toolchain
+    pins: list[Pin]
+    records: Records
+    passed_over: list[Rejection]
+    held: Toolchain
+
+
+class Resolver(Solver):
+    def search(self, request: Request, held: Toolchain | None = None) -> "Search":
+        """`held` is an earlier choice, whose parts are tried first."""
+        return Search(self, request, held)
+
+
+class Search:
+    def __init__(self, solver: Solver, request: Request, held: Toolchain | None) -> None:
+        self.held = held if held and (held.torch_cuda is None) == request.cpu else Toolchain()
+        self.platform = solver.channels.platform
+        self.target = request.target(self.platform)
+        self.rejections: list[Rejection] = []
+        self._trials = Trials(solver, request.glibc or PORTABLE_GLIBC)
+        self._candidates = candidates = Candidates(solver, request, self._reject)
+        self._steps: list[tuple[str, Callable[[Toolchain], Iterator[Toolchain]]]] = [
+            ("torch", candidates.builds),
+            *([] if request.cpu else [("nvcc", candidates.nvccs)]),
+            ("gcc", candidates.compilers),
+            ("python", candidates.pythons),
+            ("sysroot", candidates.sysroots),
+        ]
+        self._unsolvable: set[Toolchain] = set()
+
+    def best(self) -> Choice | None:
+        toolchain = next(self.toolchains(), None)
+        if toolchain is None:
+            return None
+        pins = self._trials.with_extras(toolchain)
+        records = self._trials.solve(toolchain, pins)
+        assert not isinstance(records, Unsolvable)
+        solved = packages.read_toolchain(packages.by_name(records), self.platform, toolchain.archs)
+        return Choice(solved, pins, records, self.rejections, self.held)
+
+    def toolchains(self) -> Iterator[Toolchain]:
+        """The best toolchain around each torch build that has one, best first."""
+        for build in self._held_first("torch", self._candidates.builds(Toolchain())):
+            if whole := self._complete([build]):
+                yield whole
+
+    def _complete(self, path: list[Toolchain]) -> Toolchain | None:
+        """Extend `path`, each entry of which has one part more than the one before."""
+        partial = path[-1]
+        if errors := rules.errors(partial, self.target):
+            self._reject(partial, self._steps[len(path) - 1][0], errors[0].evidence)
+            return None
+        if len(path) == len(self._steps):
+            return partial if self._is_solvable(path) else None
+        part, options = self._steps[len(path)]
+        for option in self._held_first(part, options(partial)):
+            if whole := self._complete([*path, option]):
+                return whole
+            if self._unsolvable.intersection(path):
+                break
+        return None
+
+    def _held_first(self, part: str, options: Iterable[Toolchain]) -> list[Toolchain]:
+        held = self.held
+
+        def differs(option: Toolchain) -> tuple[bool, bool]:
+            same_cuda = option.torch_cuda == held.torch_cuda
+            same = f"{getattr(held, part)}.".startswith(f"{getattr(option, part)}.")
+            # Another torch build has another best nvcc, whatever the old one had.
+            same = same and (same_cuda or part != "nvcc")
+            return not same, not (same and same_cuda)
+
+        return sorted(options, key=differs)
+
+    def _is_solvable(self, path: list[Toolchain]) -> bool:
+        whole = path[-1]
+        # The extras nearly always fit, and then this solve is also the one that gets locked.
+        pins = packages.pins(whole, self.platform) + self._trials.extras(whole)
+        if self._trials.holds(whole, pins) or self._trials.holds(whole):
+            return True
+        depth = next(depth for depth, partial in enumerate(path) if not self._trials.holds(partial))
+        before = path[depth - 1] if depth else Toolchain()
+        self._unsolvable.add(path[depth])
+        reason = self._trials.why_unsolvable(before, path[depth])
+        self._reject(path[depth], self._steps[depth][0], reason)
+        return False
+
+    def _reject(self, toolchain: Toolchain, part: str, reason: str) -> None:
+        self.rejections.append(Rejection(toolchain, part, reason))

@@ -1,0 +1,34 @@
+"""The channels as a search uses them: asked each question only once."""
+
+import functools
+import re
+from collections.abc import Sequence
+
+from toolpin.network.repodata import Channels, Records, Unsolvable
+from toolpin.toolchain.versions import release
+
+
+class Solver:
+    """`others` are the specs that must stay installable beside a toolchain."""
+
+    def __init__(self, channels: Channels, others: Sequence[str] = ()) -> None:
+        self.channels = channels
+        self.others = tuple(others)
+        self.records = functools.cache(channels.records)
+        self.solve = functools.cache(self._solve)
+
+    def versions(self, name: str) -> list[str]:
+        """A package's final releases, newest first."""
+        found = {str(record.version) for record in self.records(name)}
+        return sorted(filter(_is_final, found), key=release, reverse=True)
+
+    def _solve(self, specs: tuple[str, ...], glibc: str, cuda: str | None) -> Records | Unsolvable:
+        virtual = {"__unix": "0", "__linux": "4.18", "__glibc": glibc}
+        try:
+            return self.channels.solve(specs, {**virtual, "__cuda": cuda} if cuda else virtual)
+        except Unsolvable as error:
+            return error
+
+
+def _is_final(version: str) -> bool:
+    return re.fullmatch(r"[\d.]+", version) is not None

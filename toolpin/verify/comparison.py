@@ -1,0 +1,142 @@
+"""Comparing a prefix with the lock. This only reads."""
+
+import re
+from collections import Counter, defaultdict
+from pathlib import Path
+
+from toolpin import console
+from toolpin.install.tree import Tree, is_bytecode, is_housekeeping
+from toolpin.lockfile.model import Locked
+from toolpin.toolchain.versions import minor
+from toolpin.verify import conda, hashing, wheels
+from toolpin.verify.hashing import Judge
+from toolpin.verify.model import Claim, Package, Problem, Source, State, count
+
+
+class Survey:
+    def __init__(self, root: Path, locked: Locked, prefix: Path, judge: Judge) -> None:
+        self.locked, self.judge = locked, judge
+        self.tree = Tree(prefix)
+        self.packages: list[Package] = []
+        self.owners: dict[str, list[tuple[Package, Claim]]] = defaultdict(list)
+        """The claims of locked packages, by where each file really is."""
+        self.faults: dict[str, State] = {}
+        """The claimed files that satisfy none of their owners."""
+        self.unclaimed: set[str] = set()
+        self.problems: list[Problem] = []
+        if reason := self._unusable():
+            self.problems.append(Problem("environment", None, None, reason))
+            return
+        self._read_packages(root)
+        self._compare()
+        self._explain()
+
+    def _unusable(self) -> str | None:
+        if not self.tree.entries:
+            return "it is not installed"
+        marker = self.tree.read("conda-meta/pixi_env_prefix").decode(errors="replace").strip()
+        if marker and Path(marker).resolve().parent != self.tree.prefix.resolve():
+            return f"it was installed at `{Path(marker).parent}`, which its files still name"
+        return None
+
+    def _read_packages(self, root: Path) -> None:
+        python = self.locked.conda.get("python")
+        series = minor(str(python.version)) if python else ""
+        flavour = "t" if python and re.search(r"cp\d+t$", str(python.build)) else ""
+        site = f"lib/python{series}{flavour}/site-packages"
+        self.packages = conda.installed(self.tree, self.locked, site)
+        by_conda = {path: claim for one in self.packages for path, claim in one.claims.items()}
+        claimed = {self.tree.place(path, by_conda): claim for path, claim in by_conda.items()}
+        infos = [info for info in self.tree.distributions() if not self._is_condas(info, claimed)]
+        self.packages += wheels.installed(self.tree, self.locked, root, site, infos)
+        own = tuple(self.tree.own)
+        for package in self.packages:
+            package.claims = {
+                self.tree.place(path, by_conda): claim
+                for path, claim in package.claims.items()
+                if not is_bytecode(path) and not path.startswith(own)
+            }
+            if not package.objection:
+                for path, claim in package.claims.items():
+                    self.owners[path].append((package, claim))
+
+    def _is_condas(self, info: str, claimed: dict[str, Claim]) -> bool:
+        """pip may have put the very same version in the place of conda's."""
+        if f"{info}/METADATA" not in claimed:
+            return wheels.installer(self.tree, info) == "conda"
+        if wheels.installer(self.tree, info) not in ("pip", "uv", wheels.PIXI):
+            return True
+        claim = claimed.get(path := f"{info}/INSTALLER")
+        return claim is not None and not self.judge.state(self.tree.prefix / path, claim)
+
+    def _compare(self) -> None:
+        entries = self.tree.entries
+        present = [path for path in self.owners if path in entries]
+
+        def state(path: str) -> State | None:
+            whole = self.tree.prefix / path
+            states = [self.judge.state(whole, claim) for _, claim in self.owners[path]]
+            return max(states, key=lambda one: (one is None, one == "not executable"))
+
+        total = console.size(sum(entries[path].st_size for path in present))
+        title = f"Checking {count(len(present), 'file')}, {total}"
+        states = hashing.each(title, state, present, lambda path: entries[path].st_size)
+        self.faults = {path: "missing" for path in self.owners if path not in entries}
+        self.faults |= {path: one for path, one in zip(present, states, strict=True) if one}
+        records = {package.record for package in self.packages}
+        others = entries.keys() - self.owners.keys() - records
+        self.unclaimed = {path for path in others if not is_housekeeping(path)}
+
+    def _explain(self) -> None:
+        """Group the faults by package, leaving out what a package that is amiss accounts for."""
+        damage: dict[Package, dict[str, State]] = defaultdict(dict)
+        for path, state in self.faults.items():
+            damage[self.owners[path][-1][0]][path] = state
+        loose = set(self.unclaimed)
+        names = {"conda": self.locked.conda.keys(), "pypi": self.locked.pypi.keys()}
+        for stray in (one for one in self.packages if one.objection):
+            loose -= stray.claims.keys() | {p for p in loose if p.startswith(f"{stray.record}/")}
+            detail = f"{stray.version} is installed, but {stray.objection}"
+            for victim in [one for one in damage if _displaces(stray, one)]:
+                detail += f"; it took the place of conda's `{victim.name}`"
+                damage[victim] = {
+                    path: state
+                    for path, state in damage[victim].items()
+                    if path not in stray.claims and "/site-packages/" not in path
+                }
+            is_locked = stray.name in names[stray.source]
+            self.problems.append(
+                Problem("different" if is_locked else "extra", stray.source, stray.name, detail)
+            )
+        for name, source in self.absent():
+            self.problems.append(
+                Problem("missing", source, name, "it is locked, but not installed")
+            )
+        for package, faults in damage.items():
+            if faults:
+                tally = sorted(Counter(faults.values()).items())
+                detail = ", ".join(f"{count(number, 'file')} {state}" for state, number in tally)
+                self.problems.append(
+                    Problem("damaged", package.source, package.name, detail, faults)
+                )
+        self.problems.sort(key=lambda one: one.package or "")
+        if loose:
+            detail = f"{count(len(loose), 'file')} in no package"
+            self.problems.append(
+                Problem("extra", None, None, detail, dict.fromkeys(loose, "extra"))
+            )
+
+    def absent(self) -> list[tuple[str, Source]]:
+        wanted: list[tuple[str, Source]] = [(name, "conda") for name in self.locked.conda]
+        wanted += [(name, "pypi") for name in self.locked.pypi]
+        found = {(package.name, package.source) for package in self.packages}
+        return [one for one in wanted if one not in found]
+
+
+def _displaces(stray: Package, other: Package) -> bool:
+    """Whether the two are the same Python distribution, from PyPI and from conda."""
+    if (stray.source, other.source) != ("pypi", "conda"):
+        return False
+    pattern = re.compile(r"/site-packages/([^/]+\.(?:dist|egg)-info)(?:/|$)")
+    infos = {found[1] for path in other.claims if (found := pattern.search(path))}
+    return any(wheels.identity(info)[0] == stray.name for info in infos)
