@@ -7,7 +7,7 @@ import pytest
 from toolpin.errors import ToolpinError
 from toolpin.formats.projects import read_project
 
-DATA = Path(__file__).parents[1] / "data" / "adopt"
+DATA = Path(__file__).parents[1] / "data" / "projects"
 EXPECTED = {
     "requirements.txt": (
         "--torch ==2.5.1 --cuda 12.1",

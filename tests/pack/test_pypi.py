@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from cli.test_pypi import SETUP, index, workspace, world  # noqa: F401
+from install.test_pypi import SETUP, index, workspace, world  # noqa: F401
 
 pytestmark = [pytest.mark.e2e, pytest.mark.xdist_group("pypi")]
 
