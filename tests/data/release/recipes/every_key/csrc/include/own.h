@@ -1,0 +1,1 @@
+constexpr int kFromIncludeDirs = 3;

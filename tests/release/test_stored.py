@@ -1,0 +1,70 @@
+"""What users stored with the first release opens whole."""
+
+import hashlib
+import io
+import json
+import tarfile
+
+import pytest
+from release.recorded import DATA, assert_kept, kept
+from support.locks import installed, locked, stems
+
+LOCK = DATA / "workspace" / "pixi.lock"
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+
+
+@pytest.mark.parametrize("environment", ["default", "cpu", "tools"])
+def test_a_workspace_keeps_its_request_toolchain_and_key(sample, environment):
+    info = json.loads(sample("info", "--json", "-e", environment).stdout)
+    del info["manifest"], info["prefix"]
+    key = sample("cache", "key", "-e", environment).stdout.strip()
+    assert_kept("workspace", environment, {"info": info, "cache key": key})
+
+
+def test_a_workspace_installs_as_it_was_locked(sample):
+    before = contents(sample.root)
+    sample("lock", "--check")
+    assert sample("run", "pad").stdout == "padded 2.0\n"
+    assert installed(sample.root / ".pixi/envs/default") == stems(locked(LOCK))
+    assert contents(sample.root) == before
+
+
+def test_a_pack_is_unpacked(project, pixi, tmp_path):
+    index = json.loads((DATA / "toolpin-pack.json").read_text())
+    members = {}
+    for name in index["members"]:
+        section, _, file = name.partition("/")
+        if section == "pixi":  # It is too large to store, so a script stands in for each file.
+            members[name] = f'#!/bin/sh\nexec "{pixi}" "$@"\n'.encode()
+            index["members"][name] = hashlib.sha256(members[name]).hexdigest()
+        else:
+            [source] = DATA.glob(f"channel/*/{file}" if section == "conda" else name)
+            members[name] = source.read_bytes()
+    members = {"toolpin-pack.json": json.dumps(index, indent=1).encode(), **members}
+    with tarfile.open(tmp_path / "env.tar", "w", format=tarfile.PAX_FORMAT) as tar:
+        for name, data in members.items():
+            member = tarfile.TarInfo(name)
+            member.size, member.mode = len(data), 0o755 if name == "pixi/bin/pixi" else 0o644
+            if name == "toolpin-pack.json":
+                member.pax_headers = {"comment": hashlib.sha256(data).hexdigest()}
+            tar.addfile(member, io.BytesIO(data))
+
+    project.variables = {**project.variables, "TOOLPIN_PIXI": ""}
+    project("unpack", tmp_path / "env.tar", ".")
+    assert contents(project.root) == contents(DATA / "workspace")
+    assert installed(project.root / ".pixi/envs/default") == stems(locked(LOCK))
+    assert project("run", "--offline", "pad").stdout == "padded 2.0\n"
+
+
+def test_a_bench_report_is_shown(project):
+    old = json.loads((DATA / "bench.json").read_text())
+    shown = project("bench", "--show", DATA / "bench.json", "--json", check=False)
+    assert kept(json.loads(shown.stdout), old) == old
+    assert shown.returncode == 1, "it holds a wrong result"
+
+    shown = project("bench", "--show", DATA / "bench.json", "--html", "page.html", check=False)
+    for text in (shown.stdout, (project.root / "page.html").read_text()):
+        assert [row for row in old["results"] if row["recipe"] not in text] == []
