@@ -27,8 +27,10 @@ from typing import Any
 from toolpin import folders
 from toolpin.host.detect import conda_platform
 from toolpin.network.repodata import Channels
-from toolpin.toolchain import packages
+from toolpin.pixi.caches import Caches
+from toolpin.resolver.search import Resolver
 from toolpin.toolchain.versions import major, minor, release
+from toolpin.workspace.model import Workspace
 
 OLDEST = "1.13"
 STEP_SECONDS = 1800
@@ -135,11 +137,11 @@ class Workspace:
 
 def discover() -> list[Row]:
     """One row for each torch minor and build that the channel has, CUDA rows first."""
+    channels = Channels(["conda-forge"], conda_platform(), Workspace.at(Path.cwd()).connection)
     rows = {
-        Row(minor(str(record.version)), packages.torch_cuda(record))
-        for record in Channels(["conda-forge"], conda_platform() or "linux-64").records("pytorch")
-        if re.match("cpu|cuda", str(record.build))
-        and release(str(record.version)) >= release(OLDEST)
+        Row(minor(torch.version), torch.cuda)
+        for torch in Resolver(channels).torches
+        if release(torch.version) >= release(OLDEST)
     }
     return sorted(rows, key=lambda r: (not r.cuda, release(r.torch), release(r.cuda or "")))
 
@@ -200,7 +202,7 @@ def check_recipes(row: Row, workspace: Workspace) -> str:
 @contextlib.contextmanager
 def temporary_cache() -> Iterator[Path]:
     """A package cache that borrows what the usual one holds, and keeps its downloads to itself."""
-    usual = folders.pixi_cache()
+    usual = Caches.of().root
     with tempfile.TemporaryDirectory(prefix="toolpin-survey-cache-") as name:
         cache = Path(name)
         (cache / "pkgs").mkdir()

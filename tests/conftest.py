@@ -1,20 +1,22 @@
 import os
 import shutil
+import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 from support.channel import Channel, standard_packages
 
+from toolpin.workspace.model import Workspace
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 # What the machine that runs the tests has set must not decide their outcome.
 _OUTER = ("CI", "MAX_JOBS", "NO_COLOR", "COLUMNS", "PIXI_PROJECT_MANIFEST", "TOOLPIN_SHELL")
-# Without its bytecode, every command would compile toolpin anew.
+# Without its bytecode, every command would compile toolpin again.
 _OUTER += ("PYTHONDONTWRITEBYTECODE",)
 
 
@@ -62,10 +64,7 @@ def toolpin(outer_environment):
 @pytest.fixture(scope="session")
 def pixi():
     """The real pixi, fetched from conda-forge if need be."""
-    from toolpin.manifest.draft import new_manifest
-    from toolpin.pixi.binary import find_pixi
-
-    return find_pixi(new_manifest(Path("nowhere").absolute(), []))
+    return Workspace.at(Path("nowhere").absolute()).pixi().program
 
 
 def _real_workspace(toolpin, tmp_path_factory, name, *flags):
@@ -153,6 +152,56 @@ def workspace(project, channel, tmp_path_factory):
     return project
 
 
+@pytest.fixture
+def mounted(project, outer_environment):
+    """Mount something, and return a function that runs a program where that mount is seen."""
+    holders = []
+
+    def mount(script, *arguments):
+        command = [
+            "unshare",
+            "--map-root-user",
+            "--mount",
+            "sh",
+            "-ec",
+            f"{script}; echo; read _",
+            "sh",
+            *arguments,
+        ]
+        try:
+            holder = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        except FileNotFoundError:
+            pytest.skip("needs `unshare`")
+        holders.append(holder)
+        if not holder.stdout.readline():
+            pytest.skip("this machine allows no mount namespaces")
+        enter = ["nsenter", f"--target={holder.pid}", "--user", "--mount", "--preserve-credentials"]
+
+        def run(*words, cwd, env=None):
+            return subprocess.run(
+                [*enter, "env", f"--chdir={cwd}", sys.executable, "-m", "toolpin", *words],
+                env=outer_environment | project.variables | (env or {}),
+                capture_output=True,
+                text=True,
+            )
+
+        return run, Path(f"/proc/{holder.pid}/root")
+
+    yield mount
+    for holder in holders:
+        holder.communicate()
+
+
+@pytest.fixture
+def opened(tmp_path, monkeypatch):
+    """A `Workspace` in an empty folder, with pixi's cache and settings of its own."""
+    for name in [name for name in os.environ if name.upper().endswith("_PROXY")]:
+        monkeypatch.delenv(name)
+    for name in ("PIXI_CACHE_DIR", "PIXI_HOME", "XDG_CONFIG_HOME"):
+        monkeypatch.setenv(name, str(tmp_path / name))
+    return Workspace.at(tmp_path)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Keep the real workspaces' tests in one worker: they change them, and some use both."""
@@ -161,7 +210,7 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group("workspaces"))
 
 
-def pytest_runtest_setup(item):
-    deadline = float(os.environ.get("TOOLPIN_TEST_DEADLINE") or "inf")
-    if item.get_closest_marker("slow") and time.time() > deadline:
-        pytest.skip("this machine has used up CI's time; `scripts/test` runs it")
+def pytest_configure():
+    """A shell ignores SIGINT in a background job, and the tested commands would inherit that."""
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)

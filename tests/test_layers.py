@@ -2,6 +2,8 @@
 
 import ast
 import graphlib
+import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -74,3 +76,16 @@ def test_recipes_import_nothing_from_toolpin():
     paths = list(ROOT.glob("recipes/**/*.py"))
     assert paths
     assert [path for path in paths if "toolpin" in map(top, imports(path))] == []
+
+
+def test_only_the_command_line_looks_at_the_working_folder():
+    entry = ("toolpin.cli", "toolpin.run_cache", *RUN_INSIDE)
+    paths = [path for path in ROOT.glob("toolpin/**/*.py") if not name_of(path).startswith(entry)]
+    pattern = re.compile(r"\b(getcwd|chdir|Path\.cwd)\(|^\s*global \w+$", re.MULTILINE)
+    assert [path.name for path in paths if pattern.search(path.read_text())] == []
+
+
+def test_no_package_is_crowded():
+    modules = (path for path in ROOT.glob("toolpin/**/*.py") if path.stem != "__init__")
+    sizes = Counter(path.parent.name for path in modules)
+    assert [name for name, size in sizes.items() if size > 15] == ["cli"]

@@ -1,5 +1,6 @@
 """Messages and progress. All of it goes to stderr, so stdout carries only data."""
 
+import logging
 import math
 import os
 import re
@@ -16,10 +17,6 @@ from toolpin import credentials
 _COLOURS = {"note": "blue", "hint": "cyan", "warning": "yellow", "error": "red"}
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?)")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-
-
-def has_credentials(text: str) -> bool:
-    return credentials.has_login(text)
 
 
 def printable(text: str) -> str:
@@ -62,6 +59,20 @@ def show(styled: str, *, err: bool = False) -> None:
 
 def say(text: str) -> None:
     click.echo(wrap(printable(text)), err=True)
+
+
+def set_verbose(is_on: bool) -> None:
+    logging.getLogger("toolpin").setLevel(logging.DEBUG if is_on else logging.WARNING)
+
+
+def is_verbose() -> bool:
+    return logging.getLogger("toolpin").level == logging.DEBUG
+
+
+def trace(text: str) -> None:
+    """Print `text` only with `--verbose`. Long lines are not folded."""
+    if text and is_verbose():
+        click.echo(printable(text.rstrip("\n")), err=True)
 
 
 def note(text: str) -> None:

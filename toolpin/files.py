@@ -1,48 +1,35 @@
-"""Reading files as people save them, and writing files so that no reader sees half of one."""
+"""Reading text files, and writing files so that no reader sees half of one."""
 
 import codecs
+import io
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import shutil
 from pathlib import Path
 
-from toolpin import console
 from toolpin.errors import ToolpinError
 
-_MARKS = (
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+DISCARDED = ".toolpin-discarded"
+"""The suffix of a folder that is being deleted."""
 
 
-def encoding_of(head: bytes) -> str:
-    """The encoding that a file's first bytes announce; UTF-8 when they announce none."""
-    for mark, name in _MARKS:
-        if head.startswith(mark):
-            return name
-    sample = head[:200]
-    if sample[1::2].count(0) > len(sample) // 4:
-        return "utf-16-le"
-    if sample[0::2].count(0) > len(sample) // 4:
-        return "utf-16-be"
-    return "utf-8"
-
-
-def decode(data: bytes) -> str:
-    """Text with `\\n` line ends, from UTF-8, UTF-16, UTF-32 or Windows-1252."""
+def decode(data: bytes, origin: Path) -> str:
+    """Decode the UTF-8 of the file `origin` into text with `\\n` line ends."""
     try:
-        text = data.decode(encoding_of(data))
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+        return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ToolpinError(
+            f"`{origin}`, line {line}: this is not UTF-8 text", hint="save the file as UTF-8"
+        ) from None
 
 
 def read_text(path: Path) -> str:
+    return decode(read_bytes(path), path)
+
+
+def read_bytes(path: Path) -> bytes:
     try:
-        return decode(path.read_bytes())
+        return path.read_bytes()
     except OSError as error:
         raise ToolpinError(
             f"cannot read `{path}`: {error.strerror}", hint="check the path and its permissions"
@@ -56,7 +43,7 @@ def draft_of(path: Path) -> Path:
 
 def write(path: Path, content: str | bytes, mode: int | None = None) -> bool:
     """Replace `path` in one step, unless it holds `content` already. Says whether it changed."""
-    data = os.fsencode(content) if isinstance(content, str) else content
+    data = content.encode(errors="surrogateescape") if isinstance(content, str) else content
     path = Path(os.path.realpath(path))
     exists = path.is_file()
     if exists and path.read_bytes() == data:
@@ -74,6 +61,12 @@ def write(path: Path, content: str | bytes, mode: int | None = None) -> bool:
     return True
 
 
+def discard(folder: Path) -> None:
+    """Delete a folder. It is renamed first, so that a kill leaves no part of it under its name."""
+    renamed = folder.rename(folder.with_name(f".{os.urandom(16).hex()}{DISCARDED}"))
+    renamed.unlink() if renamed.is_symlink() else shutil.rmtree(renamed)
+
+
 def link(path: Path, target: str | Path) -> None:
     """Make `path` a symbolic link to `target`, safely beside other processes doing the same."""
     if not path.is_symlink() or os.readlink(path) != str(target):
@@ -82,19 +75,6 @@ def link(path: Path, target: str | Path) -> None:
         draft.replace(path)
 
 
-@contextmanager
-def exclusive(path: Path, what: str) -> Iterator[None]:
-    """Hold the lock file `path`. The kernel frees it with the process, so a kill blocks nobody."""
-    from filelock import FileLock, Timeout
-
-    path.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(path)
-    try:
-        lock.acquire(timeout=0.5)
-    except Timeout:
-        with console.progress(f"Waiting for another toolpin that is {what}"):
-            lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
+def encoding_by_mark(head: bytes) -> str:
+    """UTF-16 if `head` starts with its byte-order mark, as PowerShell writes it. Else UTF-8."""
+    return "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"

@@ -1,8 +1,8 @@
-"""`toolpin run` again, from a memo of the last activation.
+"""Repeating `toolpin run` from a cached activation.
 
-A memo lists everything that its result depended on, and counts only while all of that is as it
-was. `workspace/warming.py` writes it. Each import here would cost more than the work itself, so
-there are only those that Python has already loaded or built in.
+An entry lists everything that the activation depended on, and is used only while all of that is
+unchanged. `activation/run_cache.py` writes it. A Python import would cost more than the work
+itself, so this module imports only built-in modules, `os`, and the small `zlib`.
 """
 
 import _signal  # type: ignore[import-not-found]
@@ -20,15 +20,15 @@ if TYPE_CHECKING:
 FOLDER = ".pixi/toolpin/warm"
 
 
-def situation(options: list[str]) -> str:
-    """Who asks, where and how. Memos for other situations are kept beside this one's."""
+def context(folder: str, options: list[str]) -> str:
+    """The machine, user, folder and options of a `run`. Each context has an entry of its own."""
     machine = [os.uname(), len(os.sched_getaffinity(0)), content("/proc/self/cgroup")]
-    asker = [__version__, __file__, sys.executable, os.getuid(), os.getcwd(), options]
+    asker = [__version__, __file__, sys.executable, os.getuid(), folder, options]
     return repr([machine, asker, sorted(os.environb)])
 
 
-def memo_path(root: str, situation: str) -> str:
-    return f"{root}/{FOLDER}/{zlib.crc32(situation.encode()):08x}"
+def entry_path(root: str, context: str) -> str:
+    return f"{root}/{FOLDER}/{zlib.crc32(context.encode()):08x}"
 
 
 def content(path: str) -> bytes | None:
@@ -48,7 +48,7 @@ def identity(path: str) -> tuple[int, int, int] | None:
 
 
 def run(arguments: list[str]) -> None:
-    """Become the command after `run`'s options, or return if that takes the long way."""
+    """Become the command after `run`'s options, or return if no entry is up to date."""
     count = 0
     while count < len(arguments) and arguments[count].startswith("-"):
         count += 2 if arguments[count] in ("-e", "--environment") else 1
@@ -61,25 +61,25 @@ def run(arguments: list[str]) -> None:
 
 
 def _recall(options: list[str], program: str) -> dict[str, str] | None:
-    root = os.getcwd()
+    root = here = os.getcwd()
     while not os.path.isdir(f"{root}/{FOLDER}"):
         if root == (root := os.path.dirname(root)):
             return None
-    now = situation(options)
-    memo = marshal.loads(content(memo_path(root, now)) or b"")
+    now = context(here, options)
+    entry = marshal.loads(content(entry_path(root, now)) or b"")
     around = dict(os.environ)
     if (
-        memo["situation"] != now
-        or program in memo["tasks"]
-        or any(around[name] != value for name, value in memo["variables"].items())
-        or any(os.access(path, os.W_OK) != was for path, was in memo["writable"].items())
-        or any(content(path) != was for path, was in memo["contents"].items())
-        or any(identity(path) != was for path, was in memo["identities"].items())
+        entry["context"] != now
+        or program in entry["tasks"]
+        or any(around[name] != value for name, value in entry["variables"].items())
+        or any(os.access(path, os.W_OK) != was for path, was in entry["writable"].items())
+        or any(content(path) != was for path, was in entry["contents"].items())
+        or any(identity(path) != was for path, was in entry["identities"].items())
     ):
         return None
-    inside = {k: v for k, v in (around | memo["changes"]).items() if v is not None}
+    inside = {k: v for k, v in (around | entry["changes"]).items() if v is not None}
     jit = inside["TORCH_EXTENSIONS_DIR"]
-    built = os.listdir(jit) if os.path.isdir(jit) else []
+    built = os.listdir(jit) if entry["jit_locks_hang"] and os.path.isdir(jit) else []
     return None if any(os.path.exists(f"{jit}/{name}/lock") for name in built) else inside
 
 

@@ -1,18 +1,31 @@
 """Reading TOML whose comments and layout do not matter."""
 
-import sys
+import re
+from decimal import Decimal
+from pathlib import Path
 from typing import Any
 
+from tomli import TOMLDecodeError, loads
 
-def loads(text: str) -> dict[str, Any]:
-    """Raises tomlkit's errors. `tomllib`, where there is one, is far quicker."""
-    if sys.version_info >= (3, 11):
-        import tomllib
+from toolpin import files
+from toolpin.errors import ToolpinError
 
-        try:
-            return tomllib.loads(text)
-        except tomllib.TOMLDecodeError:
-            pass
-    import tomlkit
+__all__ = ["loads", "parse", "read"]
 
-    return tomlkit.parse(text).unwrap()
+
+def parse(text: str, origin: Path) -> dict[str, Any]:
+    """Parse a user's file. A number keeps its digits, so the version `3.10` is not `3.1`."""
+    try:
+        return loads(text, parse_float=Decimal)
+    except TOMLDecodeError as error:
+        is_merging = re.search(r"^(<{7}|>{7}) ", text, re.MULTILINE)
+        raise ToolpinError(
+            f"`{origin}`, line {error.lineno}: not valid TOML: {error.msg}",
+            hint="finish the merge in that file"
+            if is_merging
+            else "check the quotes, commas and brackets there",
+        ) from None
+
+
+def read(path: Path) -> dict[str, Any]:
+    return parse(files.read_text(path), path)

@@ -27,5 +27,10 @@ def turning_on(name: str) -> str | None:
     return variable if value else None
 
 
+def flag_name(name: str) -> str:
+    """How the user turned `--name` on, for a message: by a variable, or by the flag."""
+    return turning_on(name) or f"--{name}"
+
+
 def in_ci() -> bool:
     return os.environ.get("CI", "").strip().lower() in _YES

@@ -10,11 +10,13 @@ import argparse
 import os
 import sys
 import tempfile
+from pathlib import Path
 
 from benchmarks.speed import building, locking, starting
 from benchmarks.speed.programs import TOOLPIN, output_of
-from toolpin.install.ensure import prepare
-from toolpin.workspace.lock_mode import Selection
+from toolpin.install.ensure import ensure
+from toolpin.workspace.lock_mode import LockMode
+from toolpin.workspace.model import Workspace
 
 FLAGS = ["--gpu", "h100"]
 
@@ -31,7 +33,7 @@ def main() -> int:
         # An installed program has its bytecode, whether or not a checkout may write any.
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         output_of(TOOLPIN, "init", *FLAGS)
-        environment = prepare(Selection())
+        environment = ensure(Workspace.at(Path.cwd()), None, LockMode())
         pixi = environment.variables["PIXI_EXE"]
         parts = {
             "start": lambda: starting.report(pixi),

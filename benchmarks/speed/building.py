@@ -41,7 +41,7 @@ def report(environment: Environment, rounds: int) -> bool:
     turns = []
     for _ in range(rounds):
         with tempfile.TemporaryDirectory() as variables["TORCH_EXTENSIONS_DIR"]:
-            command = (environment.python, "-c", _DEEPSPEED_BUILD)
+            command = (environment.paths.python, "-c", _DEEPSPEED_BUILD)
             answers = [output_of(*command, env=variables).splitlines()[-1] for _ in range(2)]
         (cold, version), (cached, _) = map(json.loads, answers)
         turns.append((time_toolpin("--rebuild"), cold, time_toolpin(), cached))

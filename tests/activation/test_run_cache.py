@@ -84,3 +84,10 @@ def test_a_damaged_memo_or_a_missing_program_takes_the_long_way(run, workspace):
     assert missing.returncode == 127
     memo.write_bytes(memo.read_bytes()[:50])
     assert run(env={"SECRET": "hunter2"}) == (first, False)
+
+
+def test_the_memo_notices_a_read_only_mount(workspace, mounted):
+    ask = ("run", "printenv", "TORCH_EXTENSIONS_DIR")
+    assert workspace(*ask).stdout.startswith(str(workspace.root))
+    run, _ = mounted('mount --bind "$1" "$1"; mount -o remount,bind,ro "$1"', workspace.root)
+    assert run(*ask, cwd=workspace.root).stdout.startswith(workspace.variables["TOOLPIN_CACHE_DIR"])

@@ -103,7 +103,6 @@ def launcher_wheel(folder):
 
 
 @pytest.mark.e2e
-@pytest.mark.slow
 def test_after_a_restore_nothing_is_downloaded_or_compiled(
     project, toolpin, pixi, cpu_workspace, outer_environment, tmp_path
 ):

@@ -101,7 +101,6 @@ def test_commands_that_lock_and_install(project, mirror, outer_environment, tmp_
 
 
 @pytest.mark.e2e
-@pytest.mark.slow
 def test_commands_that_compile(cpu_workspace, outer_environment):
     before = set(os.listdir(cpu_workspace))
     (cpu_workspace / "examples").symlink_to(ROOT / "examples")

@@ -86,14 +86,12 @@ def test_pip_without_build_isolation(inside, source, tmp_path, built_by_the_lock
     built_by_the_lock(inside("python", source / "report.py", site).stdout)
 
 
-@pytest.mark.slow
 def test_cmake(inside, source, tmp_path, built_by_the_lock):
     inside("cmake", "-S", source, "-B", tmp_path / "build")
     inside("cmake", "--build", tmp_path / "build", "--parallel", "2")
     built_by_the_lock(inside("python", source / "report.py", tmp_path / "build").stdout)
 
 
-@pytest.mark.slow
 def test_plain_pixi_builds_from_the_two_files_alone(
     pixi, cuda_workspace, source, tmp_path, outer_environment, hostile
 ):
@@ -144,7 +142,6 @@ def test_the_user_site_is_hidden(inside):
     assert inside("python", "-c", "import site; print(site.ENABLE_USER_SITE)").stdout == "False\n"
 
 
-@pytest.mark.slow
 def test_cpu_environment(toolpin, cpu_workspace, source, hostile):
     info = json.loads(toolpin("info", "--json", cwd=cpu_workspace).stdout)["toolchain"]
     output = toolpin("run", "python", source / "report.py", cwd=cpu_workspace, env=hostile).stdout

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from toolpin import folders
+from toolpin.pixi.caches import Caches
 
 pytestmark = [pytest.mark.e2e, pytest.mark.xdist_group("installers")]
 
@@ -50,7 +50,7 @@ def bare_machine(tmp_path_factory, outer_environment):
     return network | {
         "HOME": str(tmp_path_factory.mktemp("home")),
         "PATH": str(programs),
-        "PIXI_CACHE_DIR": str(folders.pixi_cache()),
+        "PIXI_CACHE_DIR": str(Caches.of().root),
     }
 
 
@@ -62,7 +62,6 @@ def folder(tmp_path_factory):
 @pytest.mark.parametrize(
     ("installer", "source"), [("pip", "git"), ("uv", "sdist"), ("uv", "wheel")]
 )
-@pytest.mark.slow
 def test_the_main_job(sources, bare_machine, folder, tmp_path, installer, source):
     if installer == "pip":
         run(sys.executable, "-m", "venv", "--without-pip", tmp_path)

@@ -3,44 +3,8 @@
 import json
 import os
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
-
-UNSHARE = ["unshare", "--map-root-user", "--mount"]
-
-
-@pytest.fixture
-def mounted(project, outer_environment):
-    """Mount something, and return a function that runs a program where that mount is seen."""
-    holders = []
-
-    def mount(script, *arguments):
-        command = [*UNSHARE, "sh", "-ec", f"{script}; echo; read _", "sh", *arguments]
-        try:
-            holder = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        except FileNotFoundError:
-            pytest.skip("needs `unshare`")
-        holders.append(holder)
-        if not holder.stdout.readline():
-            pytest.skip("this machine allows no mount namespaces")
-        enter = ["nsenter", f"--target={holder.pid}", "--user", "--mount", "--preserve-credentials"]
-
-        def run(*words, cwd, env=None):
-            return subprocess.run(
-                [*enter, "env", f"--chdir={cwd}", sys.executable, "-m", "toolpin", *words],
-                env=outer_environment | project.variables | (env or {}),
-                capture_output=True,
-                text=True,
-            )
-
-        return run, Path(f"/proc/{holder.pid}/root")
-
-    yield mount
-    for holder in holders:
-        holder.communicate()
 
 
 @pytest.mark.parametrize("free_kb", [0, 8, 24, 60, 700, 1500])

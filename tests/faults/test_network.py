@@ -4,14 +4,17 @@ import itertools
 
 import pytest
 
-IMPATIENT = {"TOOLPIN_HTTP_TIMEOUT": "0.7"}
-FAULTS = {500: "500", "cut": "cannot ", "stall": "sent nothing for 0.7 s"}
+IMPATIENT = {"TOOLPIN_HTTP_TIMEOUT": "0.3"}
+FAULTS = {500: "500", "cut": "cannot ", "stall": "in 3 s"}
 # Who asks for what: py-rattler for the index while choosing, and pixi for packages.
 STEPS = {"init": "/linux-64/repodata.json", "install": "/linux-64/bulk-1.0-h0_0.tar.bz2"}
 
 
-@pytest.mark.parametrize("fault", FAULTS)
-@pytest.mark.parametrize("step", STEPS)
+# pixi itself gives up on a stalled package, but only after five minutes.
+@pytest.mark.parametrize(
+    ("step", "fault"),
+    [one for one in itertools.product(STEPS, FAULTS) if one != ("install", "stall")],
+)
 def test_a_failing_channel(project, server, require_whole, step, fault):
     init = ["init", "-c", server.url, "--cpu"]
     command = init if step == "init" else ["run", "true"]

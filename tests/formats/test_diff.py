@@ -5,7 +5,7 @@ import re
 import shutil
 import subprocess
 
-from support.locks import locked
+from support.locks import WRONG_SHA256, locked, rehashed
 
 
 def git(folder, *arguments):
@@ -77,3 +77,23 @@ def test_a_file_without_environments_is_compared_with_the_one_named(workspace, t
     (spec := tmp_path / "cpu.txt").write_text(workspace("export", "explicit", "-e", "cpu").stdout)
     assert changes(workspace, spec, "-e", "cpu") == []
     assert changes(workspace, spec, "-e", "default")[0]["old"] == "2.13.0 (CPU)"
+
+
+def test_diff_reads_ranges_as_git_does(workspace):
+    def git(*words):
+        identity = ["-c", "user.name=a", "-c", "user.email=a@example.org"]
+        subprocess.run(["git", *identity, *words], cwd=workspace.root, check=True)
+
+    def commit(package):
+        workspace.lock.write_text(rehashed(good, package, WRONG_SHA256))
+        git("commit", "-am", package)
+
+    good = workspace.lock.read_text()
+    git("init", "-b", "main")
+    git("add", "pixi.lock")
+    git("commit", "-m", "start")
+    commit("ninja")
+    git("checkout", "-b", "mine", "HEAD~1")
+    commit("python")
+    for span, changed in (("main..", ["ninja", "python"]), ("main...HEAD", ["python"])):
+        assert re.findall(r"~ conda +(\S+)", workspace("diff", span).stdout) == changed

@@ -59,7 +59,6 @@ def index(tmp_path):
 
 
 @pytest.mark.e2e
-@pytest.mark.slow
 def test_both_installers_give_the_locked_packages(project, index, run, programs, tmp_path):
     packages = [one for one in standard_packages() if one.name not in ("python", "setuptools")]
     channel = Channel(tmp_path / "channel", packages)

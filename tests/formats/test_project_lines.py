@@ -1,8 +1,7 @@
 """What single lines and tables become."""
 
 import pytest
-
-from toolpin.formats.projects import read_project
+from support.projects import read_project
 
 WHEELS = "https://wheels.example.org/whl"
 

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 import pytest
+from support.projects import read_project
 
 from toolpin.errors import ToolpinError
-from toolpin.formats.projects import read_project
 
 DATA = Path(__file__).parents[1] / "data" / "projects"
 EXPECTED = {

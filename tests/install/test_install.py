@@ -1,5 +1,9 @@
+import fcntl
 import json
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from support.server import serve
@@ -133,3 +137,27 @@ def test_credentials_in_the_manifest_reach_no_lock_or_message(project, channel):
             assert "hunter2" not in said
         server.fault = lambda request: 404
         assert "hunter2" not in project.refuses("lock", env={"PIXI_CACHE_DIR": project.root / "c"})
+
+
+def test_an_edit_while_an_install_waits_is_not_stamped_as_installed(workspace, outer_environment):
+    (cache := Path(workspace.variables["PIXI_CACHE_DIR"])).mkdir(exist_ok=True)
+    with (cache / "toolpin.lock").open("w") as cleaning:
+        fcntl.flock(cleaning, fcntl.LOCK_EX)
+        install = subprocess.Popen(
+            [sys.executable, "-m", "toolpin", "install"],
+            cwd=workspace.root,
+            env=outer_environment | workspace.variables,
+            stderr=subprocess.PIPE,
+        )
+        assert b"Waiting" in install.stderr.readline()
+        workspace.edit("[tasks]", '[activation.env]\nLATE = "yes"\n[tasks]')
+    install.communicate()
+    assert workspace("run", "printenv", "LATE").stdout == "yes\n"
+
+
+def test_info_writes_nothing_where_the_prefix_must_be_elsewhere(workspace, tmp_path):
+    workspace.root = Path(shutil.copytree(workspace.root, tmp_path / "with space"))
+    shutil.rmtree(workspace.root / ".pixi")
+    prefix = json.loads(workspace("info", "--json").stdout)["prefix"]
+    assert sorted(path.name for path in workspace.root.iterdir()) == ["pixi.lock", "pixi.toml"]
+    assert workspace("run", "printenv", "CONDA_PREFIX").stdout == f"{prefix}\n"

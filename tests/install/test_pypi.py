@@ -13,7 +13,8 @@ import pytest
 from support.channel import Channel, Package, standard_packages
 from support.server import serve
 
-from toolpin.toolchain.packages import CUDA_EXTRAS, TOOL_EXTRAS
+from toolpin.resolver.pins import TOOL_EXTRAS
+from toolpin.resolver.sources.conda import CUDA_EXTRAS
 
 pytestmark = [pytest.mark.e2e, pytest.mark.xdist_group("pypi")]
 
@@ -254,3 +255,13 @@ def test_a_wheel_replaced_under_its_name_is_installed_anew_given_only_md5s(works
             workspace.lock.write_text(lock.replace(locked, md5))
             shutil.rmtree(Path(workspace.variables["PIXI_CACHE_DIR"], "toolpin-files"), True)
             assert workspace("run", "python", "-c", "import swapped").stdout == f"{release}\n"
+
+
+def test_build_requirements_keep_their_bounds_and_markers(workspace):
+    (tool := workspace.root / "tool").mkdir()
+    (tool / "pyproject.toml").write_text(
+        '[project]\nname = "tool"\nversion = "1"\n[build-system]\n'
+        """requires = ["setuptools", "left-pad<2", "needs-old-torch; os_name == 'nt'"]\n"""
+    )
+    assert ("conda", "left-pad", "1.0") in added(workspace("add", "--pypi", "./tool", "--json"))
+    assert "needs-old-torch" not in workspace.manifest.read_text()

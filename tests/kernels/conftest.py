@@ -1,13 +1,12 @@
 import dataclasses
 import json
-from pathlib import Path
 
 import pytest
 
+from toolpin.activation import install_record
 from toolpin.activation.environment import Environment
 from toolpin.kernels.catalog import Catalog
-from toolpin.toolchain.arch import parse_archs
-from toolpin.toolchain.model import Toolchain
+from toolpin.workspace.model import Workspace
 
 
 class Sandbox:
@@ -43,7 +42,8 @@ class Sandbox:
         prefix = self.folder / "prefix"
         (prefix / "lib").mkdir(parents=True)
         (prefix / "bin").symlink_to(real.prefix / "bin")
-        return dataclasses.replace(real, root=self.root, prefix=prefix, state=self.folder / "state")
+        installation = dataclasses.replace(real.installation, prefix=prefix)
+        return Environment(Workspace.at(self.root), real.name, installation, real.variables)
 
 
 @pytest.fixture
@@ -56,14 +56,12 @@ def other_sandbox(tmp_path):
     return Sandbox(tmp_path / "another" / "place")
 
 
-def describe(toolpin, workspace):
-    info = json.loads(toolpin("info", "--json", cwd=workspace).stdout)
+def describe(toolpin, root):
     dump = "import json, os; print(json.dumps(dict(os.environ)))"
-    variables = json.loads(toolpin("run", "python", "-c", dump, cwd=workspace).stdout)
-    parts = {name: info["toolchain"][name] for name in ("torch", "nvcc", "gcc", "python")}
-    toolchain = Toolchain(**parts, archs=parse_archs(info["toolchain"]["archs"]))
+    variables = json.loads(toolpin("run", "python", "-c", dump, cwd=root).stdout)
+    installation = install_record.load(workspace := Workspace.at(root), "default")
     return Environment(
-        workspace, "default", Path(info["prefix"]), workspace, toolchain, "key", variables
+        workspace, "default", dataclasses.replace(installation, key="key"), variables
     )
 
 

@@ -33,8 +33,12 @@ def returning(value, head=""):
     return f"{head}\n{EXPORT} int answer() {{ return {value}; }}\n"
 
 
+def installed(environment, **changes):
+    return replace(environment, installation=replace(environment.installation, **changes))
+
+
 def library(environment, name="mine"):
-    return environment.site_packages / "toolpin_kernels" / name / f"lib{name}.so"
+    return environment.paths.site_packages / "toolpin_kernels" / name / f"lib{name}.so"
 
 
 def answer(environment, name="mine"):
@@ -124,7 +128,7 @@ def test_another_workspace_takes_from_the_cache_only_what_its_own_files_would_gi
         (environment.prefix / "include").mkdir()
         (environment.prefix / "include/b.h").write_text("#define B 10")
     run(sandbox, cpu)
-    first = store.current(cpu.state, cpu.key)
+    first = store.current(cpu.workspace.caches, cpu.state, cpu.key)
     assert len(first) == 2
 
     def afresh():
@@ -235,11 +239,11 @@ def test_a_new_toolchain_rebuilds_and_removes_the_old_work_even_if_it_fails(sand
     sandbox.recipe("mine", returning(1))
     sandbox.recipe("other", returning(1))
     run(sandbox, cpu)
-    assert run(sandbox, replace(cpu, key="second"), "mine").compiled == ["mine"]
+    assert run(sandbox, installed(cpu, key="second"), "mine").compiled == ["mine"]
     assert not library(cpu, "other").parent.exists()
     sandbox.recipe("other", "not C++")
     with pytest.raises(ToolpinError):
-        run(sandbox, replace(cpu, key="third"), "other")
+        run(sandbox, installed(cpu, key="third"), "other")
     assert not library(cpu).parent.exists()
 
 
@@ -291,5 +295,5 @@ def test_cuda_wheels_are_identical_across_paths_and_follow_the_architecture(
     assert run(other_sandbox, there).restored == ["mine"]
 
     for_hopper = library(here).read_bytes()
-    run(sandbox, replace(here, toolchain=replace(here.toolchain, archs=parse_archs(["8.6"]))))
+    run(sandbox, installed(here, toolchain=replace(here.toolchain, archs=parse_archs(["8.6"]))))
     assert library(here).read_bytes() != for_hopper

@@ -31,7 +31,7 @@ def example(cpu_workspace):
 def no_kernels_left(cpu_tools, cuda_tools):
     yield
     for environment in (cpu_tools, cuda_tools):
-        shutil.rmtree(environment.site_packages / "toolpin_kernels", ignore_errors=True)
+        shutil.rmtree(environment.paths.site_packages / "toolpin_kernels", ignore_errors=True)
 
 
 def test_the_recipe_in_the_docs_is_timed_until_it_is_wrong(
@@ -62,7 +62,6 @@ def test_without_cuda_only_the_cpu_recipes_build(toolpin, cpu_workspace):
     assert "`fused_adam` needs CUDA" in refused.stderr
 
 
-@pytest.mark.slow
 def test_a_wheel_from_the_cuda_workspace_runs_its_benchmark_under_another_torch(
     toolpin, cuda_workspace, cpu_tools, cuda_tools, tmp_path
 ):
@@ -94,7 +93,6 @@ def own_recipes(cpu_workspace, cuda_workspace):
 
 @pytest.mark.usefixtures("own_recipes")
 @pytest.mark.parametrize(("place", "kind"), [("cpu", "c"), ("cuda", "c"), ("cuda", "torch")])
-@pytest.mark.slow
 def test_a_new_recipe_builds_and_benches_as_it_stands(
     toolpin, cpu_workspace, cuda_workspace, place, kind
 ):

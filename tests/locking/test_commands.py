@@ -249,3 +249,17 @@ def test_an_edited_target_or_preset_is_noticed(workspace):
     workspace.manifest.write_text(text.replace("format = 1", 'format = 1\nglibc = "2.17"'))
     workspace("lock")
     assert toolchain(workspace)["sysroot"] == "2.17"
+
+
+def test_every_part_of_a_conda_spec_counts(workspace):
+    workspace.refuses("add", "left-pad[build_number=7]")
+    assert "`nosuch` is not a channel" in workspace.refuses("add", "left-pad[channel=nosuch]")
+    workspace("add", "left-pad[build_number=0]")
+    assert 'build-number = "==0"' in workspace.manifest.read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "flag"), [("gxx_linux-aarch64", "--gcc"), ("sysroot_linux-aarch64", "--glibc")]
+)
+def test_the_toolchains_packages_for_arm_are_known(workspace, name, flag):
+    assert f"toolpin init {flag}" in workspace.refuses("add", name)

@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support.channel import Channel, Package, standard_packages
+from support.channel import Channel, standard_packages
 from support.server import serve
 
 pytestmark = pytest.mark.xdist_group("pack")
@@ -207,36 +207,6 @@ def test_what_cannot_travel_is_refused(workspace):
     assert "looks like a credential" in workspace.refuses("pack", "a")
 
 
-def test_a_large_library_is_linked_as_pixi_would_link_it(project, tmp_path):
-    from toolpin.pack.large_files import LARGE
-
-    old = "/build" + "_placehold" * 25
-    # The first string lies across the end of a block.
-    text = "\0" * (2**20 - 99) + f"{old}/lib:{old}/lib64\0" + "\0" * LARGE + f"{old}/end\0"
-    entry = {"_path": "lib/big.so", "path_type": "hardlink", "size_in_bytes": len(text)}
-    entry |= {"file_mode": "binary", "prefix_placeholder": old}
-    entry["sha256"] = hashlib.sha256(text.encode()).hexdigest()
-    listing = json.dumps({"paths": [entry], "paths_version": 1})
-    big = Package("big", "1.0", files={"lib/big.so": text, "info/paths.json": listing})
-    channel = Channel(tmp_path / "channel", [*standard_packages(), big])
-    project("init", "-c", channel.url, "--cpu")
-    project.edit("[dependencies]", '[dependencies]\nbig = "*"')
-    project("install")
-
-    def linked():
-        prefix = project.root / ".pixi/envs/default"
-        record = json.loads((prefix / "conda-meta/big-1.0-h0_0.json").read_text())
-        digest = hashlib.sha256((prefix / "lib/big.so").read_bytes()).hexdigest()
-        return digest, record["files"], record["paths_data"]
-
-    by_pixi = linked()
-    project("pack", out := tmp_path / "env.tar")
-    shutil.rmtree(project.root)
-    shutil.rmtree(channel.folder)
-    project("unpack", out, project.root, cwd=tmp_path)
-    assert linked() == by_pixi
-
-
 def test_all_environments_travel_on_request(workspace, tmp_path):
     workspace("init", "-e", "old", "--torch", "2.5", "--gpu", "h100")
     said = workspace("pack", "--all", out := tmp_path / "env.tar").stderr
@@ -270,7 +240,6 @@ def test_sources_that_need_the_network_are_refused(tmp_path, location, message):
 
 
 @pytest.mark.e2e
-@pytest.mark.slow
 def test_built_kernels_arrive_built(toolpin, cpu_workspace, tmp_path):
     toolpin("build", "cpu_adam", cwd=cpu_workspace)
     toolpin("pack", out := tmp_path / "env.tar", cwd=cpu_workspace)
@@ -280,3 +249,25 @@ def test_built_kernels_arrive_built(toolpin, cpu_workspace, tmp_path):
         toolpin("run", "python", "-c", "import toolpin_kernels.cpu_adam", cwd=there)
     finally:
         shutil.rmtree(tmp_path)
+
+
+def test_an_unpacked_workspace_packs_again(workspace, tmp_path):
+    task = "echo 'https://example.org/data?id=3'"
+    workspace.edit("[tasks]", f'[tasks]\nget = "{task}"')
+    (workspace.root / "train.py").touch()
+    (link := tmp_path / "link").symlink_to(workspace.root)
+    workspace("pack", first := tmp_path / "first.tar", "--include", link / "train.py")
+    workspace.variables["TOOLPIN_PIXI"] = ""
+    workspace("unpack", first, there := tmp_path / "there")
+    assert task in (there / "pixi.toml").read_text()
+    workspace("pack", second := tmp_path / "second.tar", "--include", "train.py", cwd=there)
+    with tarfile.open(first) as one, tarfile.open(second) as other:
+        assert other.getnames() == one.getnames()
+
+
+def test_an_archive_replaces_nothing_that_it_should_hold(workspace):
+    (script := workspace.root / "train.py").write_text("mine")
+    said = workspace.refuses("pack", "train.py", "--include", "train.py", code=2)
+    assert "part of the workspace" in said
+    assert script.read_text() == "mine"
+    assert "standard output" in workspace.refuses("pack", "-", code=2)

@@ -2,12 +2,12 @@
 
 from concurrent.futures import ThreadPoolExecutor, wait
 
-from toolpin.pixi.wheel_cache import claimed
+from toolpin.pixi.wheel_cache import reserved
 
 
 def unpack(cache, digest):
     """Like pixi, this keeps whatever it finds under the wheel's name."""
-    with claimed(cache, {"a.whl": digest}):
+    with reserved(cache, {"a.whl": digest}):
         (cache / "archive").mkdir(exist_ok=True)
         if not (copy := cache / "archive" / "a").exists():
             copy.write_text(digest)
@@ -15,7 +15,7 @@ def unpack(cache, digest):
 
 
 def test_installs_that_agree_share_the_folder_and_do_not_wait(tmp_path):
-    with ThreadPoolExecutor() as pool, claimed(tmp_path, {"a.whl": "first", "b.whl": "other"}):
+    with ThreadPoolExecutor() as pool, reserved(tmp_path, {"a.whl": "first", "b.whl": "other"}):
         assert pool.submit(unpack, tmp_path, "first").result(timeout=30) == "first"
     assert (tmp_path / "hashes" / "b.whl").exists()
 
@@ -23,7 +23,7 @@ def test_installs_that_agree_share_the_folder_and_do_not_wait(tmp_path):
 def test_another_file_of_the_same_name_waits_and_is_not_mistaken_for_it(tmp_path):
     unpack(tmp_path, "first")
     with ThreadPoolExecutor() as pool:
-        with claimed(tmp_path, {"a.whl": "first"}):
+        with reserved(tmp_path, {"a.whl": "first"}):
             second = pool.submit(unpack, tmp_path, "second")
             assert not wait([second], timeout=0.3).done
             assert (tmp_path / "archive" / "a").read_text() == "first"

@@ -12,12 +12,13 @@ from support import channel as fake
 
 from toolpin.errors import ToolpinError
 from toolpin.network.repodata import Channels, Unsolvable
-from toolpin.resolver import reasons
+from toolpin.resolver import pins, reasons
 from toolpin.resolver.search import Resolver
 from toolpin.toolchain import facts, packages, rules
 from toolpin.toolchain.model import Toolchain
 from toolpin.toolchain.request import parse_request
 from toolpin.toolchain.versions import release, satisfies
+from toolpin.workspace.model import Workspace
 
 PLATFORM = "linux-64"
 TORCHES = ("1.13.1", "2.1.2", "2.5.0", "2.5.1", "2.10.0", "2.14.1", "3.0.0")
@@ -159,7 +160,9 @@ def brute_force(world, request, channels):
 
 
 def check_choice(choice, request, world, channels):
-    locked = packages.read_toolchain(packages.by_name(choice.records), PLATFORM, request.archs)
+    locked = pins.read_toolchain(
+        packages.PackageSet(PLATFORM, packages.by_name(choice.records), {}), request.archs
+    )
     assert locked == choice.toolchain
     assert is_acceptable(locked, request)
     assert is_installable(locked, request, world, channels)
@@ -184,7 +187,7 @@ def check_hint(hint, world, channels):
 def serve(tmp_path_factory):
     def channels_of(world):
         channel = fake.Channel(tmp_path_factory.mktemp("c"), world.packages(), archives=False)
-        return Channels([channel.url], PLATFORM)
+        return Channels([channel.url], PLATFORM, Workspace.at(channel.folder).connection)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PIXI_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))

@@ -38,11 +38,10 @@ def packages_of(spec):
         for case in file["case"]
     ],
 )
-def test_case(name, case, tmp_path, monkeypatch):
-    monkeypatch.setenv("PIXI_CACHE_DIR", str(tmp_path / "cache"))
+def test_case(name, case, tmp_path, opened):
     spec = FILES[name]["channel"]
     channel = fake.Channel(tmp_path / "channel", packages_of(spec), archives=False)
-    channels = Channels([channel.url], spec.get("platform", "linux-64"))
+    channels = Channels([channel.url], spec.get("platform", "linux-64"), opened.connection)
     channels.label = "the channel"
     resolver = Resolver(channels, case.get("dependencies", ()))
     request = parse_request(case.get("request", {}))

@@ -109,18 +109,19 @@ def _fetch(prefix, specs, only):
 
     import rattler
 
-    from toolpin import folders
     from toolpin.host import detect
     from toolpin.network.repodata import Channels
+    from toolpin.workspace.model import Workspace
 
-    channels = Channels(["conda-forge"], detect.conda_platform())
+    workspace = Workspace.at(Path(prefix))
+    channels = Channels(["conda-forge"], detect.conda_platform(), workspace.connection)
     records = channels.solve(specs, {"__glibc": detect.glibc(), "__linux": "5", "__unix": "0"})
     channels.wait(
         lambda: rattler.install(
             [record for record in records if only in (None, record.name.normalized)],
             prefix,
-            cache_dir=folders.pixi_cache() / "pkgs",
-            client=rattler.Client.from_config(channels.config),
+            cache_dir=workspace.caches.packages,
+            client=rattler.Client.from_config(workspace.connection.config),
             show_progress=False,
         )
     )

@@ -1,5 +1,6 @@
 """Locks to recreate, compare and export, and reading them without toolpin."""
 
+import re
 import subprocess
 
 import yaml
@@ -43,3 +44,14 @@ def installed(prefix):
 def stems(urls):
     files = (url.rpartition("/")[2] for url in urls if not url.endswith(".whl"))
     return {file.removesuffix(".tar.bz2").removesuffix(".conda") for file in files}
+
+
+WRONG_MD5, WRONG_SHA256 = f"  md5: {'ab' * 16}\n", f"  sha256: {'ab' * 32}\n"
+
+
+def rehashed(text, package, lines):
+    """The lock `text` with `lines` for the two hashes of `package`; `{md5}` is its own."""
+    entry = rf"(/{package}-\d[^\n]*\n(?:  [^\n]*\n)*?)  sha256: \w+\n  md5: (\w+)\n"
+    text, count = re.subn(entry, lambda found: found[1] + lines.format(md5=found[2]), text)
+    assert count == 1
+    return text

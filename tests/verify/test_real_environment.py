@@ -7,7 +7,6 @@ import pytest
 pytestmark = pytest.mark.e2e
 
 
-@pytest.mark.slow
 def test_the_cpu_workspace_is_clean(toolpin, cpu_workspace):
     toolpin("run", "python", "-c", "import torch", cwd=cpu_workspace)
     report = json.loads(toolpin("verify", "--json", cwd=cpu_workspace).stdout)

@@ -1,4 +1,4 @@
-"""An installed, activated environment: what the commands that run things are handed."""
+"""An installed and activated environment: what commands that run programs work with."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,28 +6,36 @@ from pathlib import Path
 
 from toolpin.activation.install_record import Installation
 from toolpin.toolchain.model import Toolchain
+from toolpin.toolchain.paths import ToolchainPaths
+from toolpin.workspace import layout
+from toolpin.workspace.model import Workspace
 
 
 @dataclass(frozen=True)
 class Environment:
-    root: Path
-    """The workspace's folder."""
+    workspace: Workspace
     name: str
-    prefix: Path
-    state: Path
-    """A folder for toolpin's own files about this environment. Its path holds no spaces."""
-    toolchain: Toolchain
-    key: str
-    """Changes with any package of the toolchain and with the architectures; not with the path."""
+    installation: Installation
     variables: Mapping[str, str]
-    """The whole process environment for a command that runs inside."""
-    installation: Installation | None = None
+    """All the environment variables of a command that runs inside."""
 
     @property
-    def python(self) -> Path:
-        return self.prefix / "bin" / "python"
+    def toolchain(self) -> Toolchain:
+        return self.installation.toolchain
 
     @property
-    def site_packages(self) -> Path:
-        major, minor = (self.toolchain.python or "").split(".")[:2]
-        return self.prefix / "lib" / f"python{major}.{minor}" / "site-packages"
+    def key(self) -> str:
+        return self.installation.key
+
+    @property
+    def prefix(self) -> Path:
+        return self.installation.prefix
+
+    @property
+    def paths(self) -> ToolchainPaths:
+        return ToolchainPaths.in_prefix(self.prefix, self.toolchain)
+
+    @property
+    def state(self) -> Path:
+        """A folder for toolpin's own files about this environment. Its path has no spaces."""
+        return layout.state(self.prefix)

@@ -1,13 +1,17 @@
-"""The record of a finished install. While it is current, a command needs no pixi and no lock."""
+"""The record of a finished install. While it is up to date, a command needs no pixi or lock."""
 
 import hashlib
 import json
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 from toolpin import __version__, files
+from toolpin.toolchain import paths
+from toolpin.toolchain.arch import parse_archs
+from toolpin.toolchain.model import Toolchain
 from toolpin.workspace import layout
+from toolpin.workspace.model import Workspace
 
 
 @dataclass(frozen=True)
@@ -18,44 +22,48 @@ class Installation:
     name: str
     """The workspace's."""
     platform: str
-    prefix: str
+    prefix: Path
     pixi: str
     key: str
-    toolchain: dict[str, str | None]
-    archs: list[str]
+    """Changes with any package of the toolchain and with the architectures; not with the path."""
+    toolchain: Toolchain
     scripts: list[str]
     exports: list[list[str]]
     """The manifest's `[activation.env]` entries as `[name, value]`, in the order to apply them."""
     tasks: list[str]
 
-    def save(self, manifest: Path, environment: str) -> None:
-        files.write(layout.stamp(manifest.parent, environment), json.dumps(asdict(self), indent=1))
+    def save(self, workspace: Workspace, environment: str) -> None:
+        toolchain = self.toolchain.to_json()
+        values = {"prefix": str(self.prefix), "archs": toolchain.pop("archs")}
+        text = json.dumps({**vars(self), **values, "toolchain": toolchain}, indent=1)
+        files.write(layout.install_record(workspace.root, environment), text)
 
 
-def load(manifest: Path, environment: str) -> Installation | None:
+def load(workspace: Workspace, environment: str) -> Installation | None:
     """The installation, if neither the two files nor the prefix's packages have changed since."""
     try:
-        found = Installation(**json.loads(layout.stamp(manifest.parent, environment).read_bytes()))
-        prefix = Path(found.prefix)
-        current = found.fingerprint == fingerprint(manifest, sources(manifest), prefix)
-        return found if current and _is_fitted_out(found, prefix) else None
+        values = json.loads(layout.install_record(workspace.root, environment).read_bytes())
+        toolchain = Toolchain(**values["toolchain"], archs=parse_archs(values.pop("archs")))
+        found = Installation(**values | {"prefix": Path(values["prefix"]), "toolchain": toolchain})
+        is_same = found.fingerprint == fingerprint(workspace, sources(workspace), found.prefix)
+        return found if is_same and _has_own_files(found) else None
     except (OSError, ValueError, TypeError, KeyError):
         return None
 
 
-def _is_fitted_out(installed: Installation, prefix: Path) -> bool:
-    links = layout.CUDA_LINKS if installed.toolchain["nvcc"] else ()
-    has_tree = all(os.path.lexists(prefix / layout.CUDA_TREE / name) for name in links)
-    return has_tree and layout.state(prefix).is_dir()
+def _has_own_files(installed: Installation) -> bool:
+    links = paths.CUDA_LINKS if installed.toolchain.nvcc else ()
+    has_tree = all(os.path.lexists(installed.prefix / paths.CUDA_TREE / name) for name in links)
+    return has_tree and layout.state(installed.prefix).is_dir()
 
 
-def sources(manifest: Path) -> list[bytes]:
-    return [manifest.read_bytes(), manifest.with_name("pixi.lock").read_bytes()]
+def sources(workspace: Workspace) -> list[bytes]:
+    return [workspace.manifest_path.read_bytes(), workspace.lock_path.read_bytes()]
 
 
-def fingerprint(manifest: Path, contents: list[bytes], prefix: Path) -> str:
+def fingerprint(workspace: Workspace, contents: list[bytes], prefix: Path) -> str:
     installed = sorted(name for name in os.listdir(prefix / "conda-meta") if name.endswith(".json"))
-    digest = hashlib.sha256(repr((__version__, str(manifest), installed)).encode())
+    digest = hashlib.sha256(repr((__version__, str(workspace.manifest_path), installed)).encode())
     for content in contents:
         digest.update(hashlib.sha256(content).digest())
     return digest.hexdigest()

@@ -4,14 +4,13 @@ import os
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import NoReturn
 
 from toolpin import run_cache
 from toolpin.activation.environment import Environment
 from toolpin.activation.variables import host_variables
 from toolpin.errors import ToolpinError, did_you_mean
-from toolpin.workspace import discovery
+from toolpin.host import process
 
 
 class CannotRun(ToolpinError):
@@ -22,9 +21,8 @@ class CannotRun(ToolpinError):
 
 def run(environment: Environment, command: Sequence[str]) -> NoReturn:
     """Run a pixi task of that name if there is one, else the program."""
-    tasks = environment.installation.tasks if environment.installation else []
-    if environment.installation and command[0] in tasks:
-        _run_task(environment, host_variables(environment.installation, os.environ), command)
+    if command[0] in (tasks := environment.installation.tasks):
+        _run_task(environment, command)
     try:
         become(command, environment.variables)
     except (FileNotFoundError, NotADirectoryError, ValueError):
@@ -47,22 +45,18 @@ def run(environment: Environment, command: Sequence[str]) -> NoReturn:
         raise CannotRun(message, "check that it is an executable file", 126) from error
 
 
-def _run_task(
-    environment: Environment, around: Mapping[str, str], command: Sequence[str]
-) -> NoReturn:
-    from toolpin.install.conda import driver_override
-    from toolpin.manifest.model import Manifest
-    from toolpin.pixi.binary import find_pixi
-    from toolpin.pixi.run import Pixi, for_pixi
+def _run_task(environment: Environment, command: Sequence[str]) -> NoReturn:
+    from toolpin.pixi.run import driver_override
 
-    manifest = Manifest.read(Path(environment.variables[discovery.MANIFEST_VARIABLE]))
-    pixi = Pixi(find_pixi(manifest), manifest.path)
-    pixi.require_inert_path(manifest.name)
-    variables = for_pixi(around) | driver_override(environment.toolchain)
-    become(pixi.command("run", "--as-is", "--environment", environment.name, *command), variables)
+    pixi = environment.workspace.pixi()
+    pixi.require_safe_path(environment.installation.name)
+    variables = pixi.variables(host_variables(environment.installation, os.environ))
+    variables |= driver_override(environment.toolchain)
+    become(pixi.task_command(environment.name, command), variables)
 
 
 def become(command: Sequence[str], variables: Mapping[str, str]) -> NoReturn:
+    process.announce(command)
     sys.stdout.flush()
     sys.stderr.flush()
     run_cache.become(list(command), dict(variables))

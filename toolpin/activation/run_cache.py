@@ -1,4 +1,4 @@
-"""Writing the memo from which `toolpin.warm` repeats an activation."""
+"""Writing the cache entry from which `toolpin.run_cache` repeats an activation."""
 
 import contextlib
 import marshal
@@ -8,10 +8,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from toolpin import files, run_cache
-from toolpin.activation import install_record, variables
+from toolpin.activation import install_record, jit_locks, variables
 from toolpin.activation.environment import Environment
 from toolpin.host import clean_env
-from toolpin.workspace import discovery, layout
+from toolpin.toolchain.paths import CUDA_TREE
+from toolpin.workspace import layout
 
 _KEPT = 32
 _READ_BY_TOOLPIN = re.compile(
@@ -19,47 +20,52 @@ _READ_BY_TOOLPIN = re.compile(
 ).fullmatch
 
 
-def remember(environment: Environment, options: list[str]) -> None:
-    """`options` are the words between `run` and its command."""
+def remember(environment: Environment, here: Path, options: list[str]) -> None:
+    """Cache the activation for a `run` in `here`, with `options` before its command."""
     installed, inside, around = environment.installation, environment.variables, os.environ
     # The user's own code may read anything; the packages' scripts, the variables that they name.
-    exports = " ".join(map("=".join, installed.exports)) if installed else ""
-    if not installed or installed.scripts or re.search(r"\$\(|`|\$\{?(RANDOM|PPID|\$)", exports):
+    exports = " ".join(map("=".join, installed.exports))
+    if installed.scripts or re.search(r"\$\(|`|\$\{?(RANDOM|PPID|\$)", exports):
         return
-    manifest = Path(inside[discovery.MANIFEST_VARIABLE])
-    with contextlib.suppress(OSError):  # A read-only workspace takes the long way.
-        if not Path.cwd().is_relative_to(environment.root):
+    workspace = environment.workspace
+    with contextlib.suppress(OSError):  # A read-only workspace does without the cache.
+        if not here.is_relative_to(workspace.root):
             return
         scripts = sorted(environment.prefix.glob("etc/conda/*.d/*"))
-        texts = [exports, around.get("TOOLPIN_UNDO", ""), *map(files.read_text, scripts)]
+        texts = [
+            exports,
+            around.get("TOOLPIN_UNDO", ""),
+            *(s.read_text("utf-8", "replace") for s in scripts),
+        ]
         named = {*re.findall(r"\w+", " ".join(texts)), *(around.keys() - clean_env.scrub(around))}
         changes = {n: inside.get(n) for n in {*inside, *around} if inside.get(n) != around.get(n)}
         read = [n for n in around if n in named or n in changes or _READ_BY_TOOLPIN(n)]
-        stamp = layout.stamp(environment.root, environment.name)
-        sources = (manifest, manifest.with_name("pixi.lock"), stamp)
-        watched = [*_places(environment, around), *scripts]
-        situation = run_cache.situation(options)
-        memo = {
-            "situation": situation,
+        record = layout.install_record(workspace.root, environment.name)
+        sources = (workspace.manifest_path, workspace.lock_path, record)
+        watched = [*_places(environment, here, around), *scripts]
+        context = run_cache.context(str(here), options)
+        entry = {
+            "context": context,
             "tasks": installed.tasks,
             "variables": {name: around[name] for name in read if name not in variables.SHELL_OWN},
             "contents": {str(path): run_cache.content(str(path)) for path in sources},
             "identities": {str(path): run_cache.identity(str(path)) for path in watched},
             "writable": {str(environment.state): os.access(environment.state, os.W_OK)},
             "changes": changes,
+            "jit_locks_hang": jit_locks.locks_hang(environment.toolchain.torch),
         }
         # Last, so that whatever changed while this command was starting is noticed.
-        if install_record.load(manifest, environment.name) == installed:
-            path = Path(run_cache.memo_path(str(environment.root), situation))
-            files.write(path, marshal.dumps(memo), mode=0o600)
+        if install_record.load(workspace, environment.name) == installed:
+            path = Path(run_cache.entry_path(str(workspace.root), context))
+            files.write(path, marshal.dumps(entry), mode=0o600)
             for old in sorted(path.parent.iterdir(), key=os.path.getmtime)[:-_KEPT]:
                 old.unlink()
 
 
-def _places(environment: Environment, around: Mapping[str, str]) -> list[Path]:
+def _places(environment: Environment, here: Path, around: Mapping[str, str]) -> list[Path]:
     """What discovery, scrubbing and activation look at, whether or not it exists."""
-    prefix, here = environment.prefix, Path.cwd()
-    folders = [one for one in (here, *here.parents) if one.is_relative_to(environment.root)]
+    prefix, workspace = environment.prefix, environment.workspace
+    folders = [one for one in (here, *here.parents) if one.is_relative_to(workspace.root)]
     programs, libraries = (around.get(name, "").split(":") for name in ("PATH", "LD_LIBRARY_PATH"))
     kept = environment.variables.get("LD_LIBRARY_PATH", "").split(":")
     return [
@@ -67,7 +73,7 @@ def _places(environment: Environment, around: Mapping[str, str]) -> list[Path]:
         *(Path(folder, "nvcc.profile") for folder in programs),
         *map(Path, filter(None, (*libraries, *kept))),
         *(prefix / name for name in ("conda-meta", "etc/conda", "var/toolpin/bin/toolpin")),
-        prefix / layout.CUDA_TREE,
+        prefix / CUDA_TREE,
         *prefix.glob("etc/conda/*.d"),
         Path(variables.__file__),
     ]

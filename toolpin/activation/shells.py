@@ -13,7 +13,6 @@ from toolpin.activation import launch
 from toolpin.activation.environment import Environment
 from toolpin.errors import ToolpinError
 from toolpin.host import clean_env
-from toolpin.workspace.lock_mode import SHELLS
 
 # Each start-up file runs the user's own first and activates after it, so that the toolchain wins
 # over an rc file that sets `CUDA_HOME` or activates conda. Values arrive in variables, as text.
@@ -56,12 +55,6 @@ _LEAVE_VENV = (
 )
 
 
-def detect(asked: str | None) -> str:
-    """The shell that was asked for, else the user's, else bash."""
-    name = asked or Path(os.environ.get("SHELL", "")).name
-    return name if name in SHELLS else "bash"
-
-
 def changes(
     inside: Mapping[str, str], around: Mapping[str, str]
 ) -> tuple[dict[str, str], list[str]]:
@@ -102,7 +95,7 @@ def enter(environment: Environment, shell: str) -> NoReturn:
         raise ToolpinError(f"`{shell}` is not installed", hint="choose another with `--shell`")
     variables = {
         **environment.variables,
-        "TOOLPIN_SHELL": str(environment.root),
+        "TOOLPIN_SHELL": str(environment.workspace.root),
         "TOOLPIN_SHELL_ENVIRONMENT": environment.name,
         "TOOLPIN_SHIM": str(environment.state / "bin" / "toolpin"),
         # Shells expand their prompt every time they show it.
@@ -122,4 +115,4 @@ def enter(environment: Environment, shell: str) -> NoReturn:
 
 def is_inside(environment: Environment) -> bool:
     active = os.environ.get("TOOLPIN_SHELL"), os.environ.get("TOOLPIN_SHELL_ENVIRONMENT")
-    return active == (str(environment.root), environment.name)
+    return active == (str(environment.workspace.root), environment.name)

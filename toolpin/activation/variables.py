@@ -1,7 +1,7 @@
 """The variables inside an environment: what needs the host, then the packages' and manifest's.
 
-The scripts run in a bash of toolpin's own rather than in pixi's, which executes any `$(...)` in
-the workspace's path. Their result is plain variables, so it serves every shell, fish included.
+toolpin runs the activation scripts itself, in bash. pixi would execute any `$(...)` in the
+workspace's path, and skips the scripts under fish. The result is plain variables, for any shell.
 """
 
 import contextlib
@@ -18,8 +18,8 @@ from pathlib import Path
 from toolpin import files, folders
 from toolpin.activation.install_record import Installation
 from toolpin.errors import ToolpinError
-from toolpin.host import clean_env, resources
-from toolpin.toolchain.arch import Arch
+from toolpin.host import clean_env, process, resources
+from toolpin.toolchain import paths
 from toolpin.workspace import discovery, layout
 
 KEY_VARIABLE = "TOOLPIN_TOOLCHAIN_KEY"
@@ -36,13 +36,13 @@ def host_variables(installed: Installation, around: Mapping[str, str]) -> dict[s
     variables["PATH"] = os.pathsep.join([str(_shims(installed)), variables["PATH"]])
     variables["TORCH_EXTENSIONS_DIR"] = str(_extensions_folder(installed))
     variables[KEY_VARIABLE] = installed.key
-    if installed.toolchain["nvcc"]:
-        archs = map(Arch.parse, installed.archs)
+    if installed.toolchain.nvcc:
         variables |= {
-            layout.CUDA_TREE_VARIABLE: f"/{layout.CUDA_TREE}",
-            "CUDA_PATH": f"{installed.prefix}/{layout.CUDA_TREE}",
+            paths.CUDA_TREE_VARIABLE: f"/{paths.CUDA_TREE}",
+            "CUDA_PATH": f"{installed.prefix}/{paths.CUDA_TREE}",
             "CUDAARCHS": ";".join(
-                arch.name.replace(".", "") + ("" if arch.ptx else "-real") for arch in archs
+                arch.name.replace(".", "") + ("" if arch.ptx else "-real")
+                for arch in installed.toolchain.archs
             ),
         }
     else:
@@ -54,7 +54,7 @@ def activate(
     manifest: Path, environment: str, installed: Installation, around: Mapping[str, str]
 ) -> dict[str, str]:
     """The whole process environment, given the one `around` it."""
-    prefix = Path(installed.prefix)
+    prefix = installed.prefix
     variables = host_variables(installed, around)
     label = installed.name + ("" if environment == "default" else f":{environment}")
     variables |= {
@@ -73,19 +73,19 @@ def activate(
         variables |= {name: str(value) for name, value in json.loads(path.read_bytes()).items()}
     variables = _run_scripts(manifest, installed, variables)
     # A plain pixi started from here must not take this workspace's tree for its own.
-    variables.pop(layout.CUDA_TREE_VARIABLE, None)
+    variables.pop(paths.CUDA_TREE_VARIABLE, None)
     return clean_env.with_undo(variables, around)
 
 
 def _extensions_folder(installed: Installation) -> Path:
-    state = layout.state(Path(installed.prefix))
+    state = layout.state(installed.prefix)
     home = state if os.access(state, os.W_OK) else folders.cache()
     return home / "torch_extensions" / f"{installed.key}-{resources.cpu_type()}"
 
 
 def _shims(installed: Installation) -> Path:
-    """Keep `toolpin` callable inside, where the venv or user site that holds it is hidden."""
-    folder = layout.state(Path(installed.prefix)) / "bin"
+    """Keep `toolpin` callable inside, where the venv or user site that contains it is hidden."""
+    folder = layout.state(installed.prefix) / "bin"
     package = str(Path(__file__).parents[2])
     # The first entry is the script's folder, except under `-P` and `-I`, as in the shim itself.
     first = 0 if getattr(sys.flags, "safe_path", sys.flags.isolated) else 1
@@ -93,14 +93,15 @@ def _shims(installed: Installation) -> Path:
     code = f"import sys; sys.path[:] = {list(dict.fromkeys(path))!r}"
     command = [sys.executable, "-I", "-c", f"{code}; from toolpin.__main__ import main; main()"]
     with contextlib.suppress(OSError):  # A read-only workspace keeps the shim that it has.
-        files.write(folder / "toolpin", f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n', mode=0o755)
+        script = f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n'
+        files.write(folder / "toolpin", os.fsencode(script), mode=0o755)
     return folder
 
 
 def _run_scripts(
     manifest: Path, installed: Installation, variables: dict[str, str]
 ) -> dict[str, str]:
-    scripts = sorted((Path(installed.prefix) / "etc" / "conda" / "activate.d").glob("*.sh"))
+    scripts = sorted((installed.prefix / "etc" / "conda" / "activate.d").glob("*.sh"))
     for script in (manifest.parent / name for name in installed.scripts if name.endswith("sh")):
         if not script.is_file():
             raise ToolpinError(
@@ -124,8 +125,9 @@ def _run_scripts(
         for name, value in variables.items()
         if name in (*SHELL_OWN, "BASH_ENV", "SHELLOPTS", "PS1", "PS2") or not name.isidentifier()
     }
+    process.announce(command := [bash, "--norc", "-c", "\n".join(lines)])
     result = subprocess.run(
-        [bash, "--norc", "-c", "\n".join(lines)],
+        command,
         env={name: value for name, value in variables.items() if name not in kept},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,

@@ -6,37 +6,28 @@ from urllib.parse import urlsplit
 
 from toolpin.errors import ToolpinError
 from toolpin.host import detect
-from toolpin.lockfile.model import Lock, Locked
+from toolpin.lockfile.model import Locked
 from toolpin.manifest import tool_table
 from toolpin.manifest.model import Manifest
 from toolpin.pixi import binary
 from toolpin.pixi.package_cache import stem
-from toolpin.workspace import discovery
+from toolpin.workspace.model import Workspace
 
 FORMAT = 1
 
 
-def require_lock(manifest: Manifest) -> Lock:
-    if not (lock := Lock.read(manifest.lock_path)):
-        raise ToolpinError(
-            f"`{manifest.lock_path}` is missing", hint="run `toolpin lock`, and commit the result"
-        )
-    return lock
-
-
-def select(environment: str | None, platform: str | None = None) -> tuple[Manifest, Locked]:
-    """With no `platform`: this machine's if it is locked, else the first with a toolchain."""
-    manifest = Manifest.read(discovery.find_manifest())
-    name = discovery.environment_name(manifest.path, environment)
+def select(workspace: Workspace, environment: str | None, platform: str | None = None) -> Locked:
+    """The locked environment. `platform` defaults to this machine's, else the first one."""
+    manifest, name = workspace.manifest, workspace.environment_name(environment)
     manifest.require(name)
-    found = {one.platform: one for one in require_lock(manifest).all() if one.environment == name}
+    found = {one.platform: one for one in workspace.require_lock().all() if one.environment == name}
     owner = tool_table.owner_of(manifest, name)
     targets = sorted(tool_table.request(manifest, owner).platform) if owner else list(found)
     choices = (
         [platform] if platform else sorted(targets, key=lambda p: p != detect.conda_platform())
     )
     if chosen := next((found[choice] for choice in choices if choice in found), None):
-        return manifest, chosen
+        return chosen
     raise ToolpinError(
         f"`pixi.lock` has no environment `{name}`" + (f" for `{platform}`" if platform else ""),
         hint=f"it is locked for {', '.join(found)}" if platform and found else "run `toolpin lock`",

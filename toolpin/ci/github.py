@@ -9,7 +9,8 @@ import yaml
 from toolpin import console
 from toolpin.ci import toolpin_source
 from toolpin.errors import ToolpinError
-from toolpin.lockfile.model import Locked, toolchain_of
+from toolpin.lockfile.check import toolchain_of
+from toolpin.lockfile.model import Locked
 from toolpin.manifest.model import Manifest
 
 _RUNNERS = {"linux-64": "ubuntu-latest", "linux-aarch64": "ubuntu-24.04-arm"}

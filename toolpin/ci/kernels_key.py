@@ -9,9 +9,10 @@ from toolpin.kernels import plan
 from toolpin.kernels.catalog import Catalog
 from toolpin.kernels.recipe import FILE_NAME, Recipe
 from toolpin.kernels.results import visible_files
-from toolpin.lockfile.model import Locked, toolchain_of
+from toolpin.lockfile.check import toolchain_of
+from toolpin.lockfile.model import Locked
 from toolpin.manifest.model import Manifest
-from toolpin.toolchain.packages import toolchain_key
+from toolpin.resolver.pins import build_key
 
 _NOT_SOURCES = (FILE_NAME, "compile_commands.json", ".md", ".pyc", ".o", ".so", "~")
 
@@ -27,7 +28,7 @@ def kernels_key(manifest: Manifest, locked: Locked) -> str:
         {name: _folder(folder) for name, folder in sorted(catalog.shared.items())},
         [_recipe(recipe, catalog) for recipe in catalog.choose([], toolchain).recipes],
     ]
-    tools = toolchain_key(locked.conda, toolchain.archs)
+    tools = build_key(locked, toolchain.archs)
     return f"toolpin-kernels-{locked.platform}-{tools}-{digest(parts)}"
 
 

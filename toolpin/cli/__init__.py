@@ -26,6 +26,23 @@ SECTIONS = {
     "Shells": ("completion",),
 }
 COMMANDS = tuple(name for names in SECTIONS.values() for name in names)
+_verbose_option = click.option(
+    "-v",
+    "--verbose",
+    is_flag=True,
+    expose_value=False,
+    callback=lambda context, parameter, is_on: console.set_verbose(True) if is_on else None,
+    help="Show the programs that toolpin runs, and all their output.",
+)
+
+
+def _with_verbose(command: click.Command) -> click.Command:
+    """Give `command` and its subcommands the option `--verbose`, unless they have it."""
+    if not any(parameter.name == "verbose" for parameter in command.params):
+        _verbose_option(command)
+        for inner in getattr(command, "commands", {}).values():
+            _with_verbose(inner)
+    return command
 
 
 class Commands(click.Group):
@@ -39,7 +56,7 @@ class Commands(click.Group):
             return None
         module = importlib.import_module(f"toolpin.cli.{cmd_name.replace('-', '_')}")
         command: click.Command = module.command
-        return command
+        return _with_verbose(command)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, COMMANDS))
@@ -72,12 +89,14 @@ class Commands(click.Group):
     epilog="\b\nExample:\n  toolpin init && toolpin shell",
 )
 @click.version_option(__version__, "-V", "--version", message="toolpin %(version)s")
+@_verbose_option
 def toolpin() -> None:
     """Lock a torch, nvcc, g++ and Python that agree, and build kernels with them."""
 
 
 def execute(arguments: Sequence[str]) -> int:
     """Run one command line and return its exit code."""
+    console.set_verbose(False)
     try:
         return _execute(arguments)
     except BrokenPipeError:
@@ -121,9 +140,9 @@ _SYSTEM_HINTS = {
     errno.EACCES: "check the permissions of that path",
     errno.EPERM: "check the permissions of that path",
     errno.EROFS: "run the command where the workspace can be written",
-    errno.ENOTDIR: "a file stands where a folder is needed; check the path",
-    errno.EEXIST: "a file stands where a folder is needed; check the path",
-    errno.EISDIR: "a folder stands where a file is needed; check the path",
+    errno.ENOTDIR: "a file is where a folder is needed; check the path",
+    errno.EEXIST: "a file is where a folder is needed; check the path",
+    errno.EISDIR: "a folder is where a file is needed; check the path",
     errno.ELOOP: "check the symbolic links in that path",
     errno.ENAMETOOLONG: "choose a shorter path",
 }

@@ -11,7 +11,9 @@ from toolpin.cli._options import print_json
 if TYPE_CHECKING:
     from toolpin.lockfile.changes import Change
 
-dry_run_option = click.option("-n", "--dry-run", is_flag=True, help="Show it, and write nothing.")
+dry_run_option = click.option(
+    "-n", "--dry-run", is_flag=True, help="Show the changes, but write no file."
+)
 
 
 def report(changes: "list[Change]", as_json: bool, dry_run: bool = False) -> None:

@@ -2,17 +2,15 @@
 
 import functools
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from toolpin.cli import _workspace
 from toolpin.errors import ToolpinError
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
-
-    from toolpin.manifest.model import Manifest
 
 Completer = Callable[[click.Context, click.Parameter, str], list[str]]
 
@@ -28,25 +26,17 @@ def _completer(choices: Callable[[], Iterable[str]]) -> Completer:
     return complete
 
 
-def _manifest() -> "Manifest":
-    from toolpin.manifest.model import Manifest
-    from toolpin.workspace import discovery
-
-    return Manifest.read(discovery.find_manifest())
-
-
 @_completer
 def environments() -> Iterable[str]:
-    return _manifest().environments
+    return _workspace.require().manifest.environments
 
 
 @_completer
 def recipes() -> Iterable[str]:
     from toolpin.kernels.catalog import Catalog
-    from toolpin.workspace import discovery
 
-    manifest = discovery.manifest_above(Path.cwd())
-    return Catalog(manifest.parent if manifest else Path.cwd()).folders
+    workspace = _workspace.nearest()
+    return Catalog(workspace.root if workspace else _workspace.here()).folders
 
 
 @_completer
@@ -67,7 +57,7 @@ def frameworks() -> Iterable[str]:
 def _tasks() -> Iterable[str]:
     from toolpin.host import detect
 
-    manifest, platform = _manifest(), detect.conda_platform()
+    manifest, platform = _workspace.require().manifest, detect.conda_platform()
     return (task for name in manifest.environments for task in manifest.tasks(name, platform))
 
 

@@ -1,46 +1,70 @@
 """Options that several commands share."""
 
 import functools
+import os
 from collections.abc import Callable
 from typing import Any
 
 import click
 
 from toolpin.cli import _completions
-from toolpin.workspace.lock_mode import SHELLS, Selection
+from toolpin.workspace.lock_mode import LockMode
 
 Command = Callable[..., int | None]
+SHELLS = ("bash", "zsh", "fish")
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 environment_option = click.option(
     "-e",
     "--environment",
     metavar="ENV",
-    help="The environment to use.",
+    help="Use this environment of the workspace.",
     shell_complete=_completions.environments,
 )
 shell_option = click.option(
-    "-s", "--shell", type=click.Choice(SHELLS), help="Default: your $SHELL."
+    "-s", "--shell", type=click.Choice(SHELLS), help="Use this shell. Default: your $SHELL."
 )
 
 _REQUEST = (
-    click.option("--torch", metavar="VERSION", help='2.5, 2.5.1+cu121 or ">=2.4,<2.6".'),
-    click.option("--cuda", metavar="VERSION", help="12, 12.6 or cu126."),
-    click.option("--python", metavar="VERSION", help="3.12, or a range."),
-    click.option("--gcc", metavar="VERSION", help="13, or a range."),
+    click.option(
+        "--torch", metavar="VERSION", help='Require this torch: 2.5, 2.5.1+cu121 or ">=2.4,<2.6".'
+    ),
+    click.option("--cuda", metavar="VERSION", help="Require this CUDA: 12, 12.6 or cu126."),
+    click.option("--python", metavar="VERSION", help="Require this Python: 3.12, or a range."),
+    click.option("--gcc", metavar="VERSION", help="Require this g++: 13, or a range."),
     click.option(
         "--gpu",
         metavar="NAME",
         multiple=True,
-        help='A target GPU: h100, "RTX 4090".',
+        help='Build for this GPU: h100, "RTX 4090". Can be repeated.',
         shell_complete=_completions.gpus,
     ),
-    click.option("--arch", metavar="LIST", multiple=True, help='sm_90, or "8.0;9.0+PTX".'),
-    click.option("--driver", metavar="VERSION", help="The target's NVIDIA driver."),
-    click.option("--glibc", metavar="VERSION", help="The target's glibc. Default: 2.28."),
-    click.option("--platform", metavar="NAME", multiple=True, help="linux-64 or linux-aarch64."),
-    click.option("--cpu", is_flag=True, help="A CPU torch, and no nvcc."),
-    click.option("-c", "--channel", metavar="NAME", multiple=True, help="Default: conda-forge."),
+    click.option(
+        "--arch",
+        metavar="LIST",
+        multiple=True,
+        help='Build for these GPU architectures: sm_90, or "8.0;9.0+PTX".',
+    ),
+    click.option(
+        "--driver", metavar="VERSION", help="Choose a CUDA that runs on this NVIDIA driver."
+    ),
+    click.option(
+        "--glibc", metavar="VERSION", help="Choose packages that run on this glibc. Default: 2.28."
+    ),
+    click.option(
+        "--platform",
+        metavar="NAME",
+        multiple=True,
+        help="Lock for linux-64 or linux-aarch64. Can be repeated.",
+    ),
+    click.option("--cpu", is_flag=True, help="Choose a CPU torch, and no nvcc."),
+    click.option(
+        "-c",
+        "--channel",
+        metavar="NAME",
+        multiple=True,
+        help="Take packages from this conda channel. Default: conda-forge.",
+    ),
 )
 
 
@@ -51,14 +75,20 @@ def request_options(function: Command) -> Command:
     return function
 
 
+def shell_name(asked: str | None) -> str:
+    """The shell that was asked for, else the user's, else bash."""
+    name = asked or os.path.basename(os.environ.get("SHELL", ""))
+    return name if name in SHELLS else "bash"
+
+
 def print_json(data: object) -> None:
     import json
 
     click.echo(json.dumps(data, indent=2))
 
 
-def selection_options(function: Command) -> Command:
-    """Add `-e`, `--locked`, `--frozen` and `--offline`; the command gets them as `selection`."""
+def lock_mode_options(function: Command) -> Command:
+    """Add `-e`, `--locked`, `--frozen` and `--offline`; the last three arrive as `mode`."""
 
     @environment_option
     @click.option(
@@ -71,10 +101,8 @@ def selection_options(function: Command) -> Command:
     )
     @click.option("--offline", is_flag=True, help="Use no network. [env: TOOLPIN_OFFLINE]")
     @functools.wraps(function)
-    def command(
-        environment: str | None, locked: bool, frozen: bool, offline: bool, **others: Any
-    ) -> int | None:
-        return function(selection=Selection(environment, locked, frozen, offline), **others)
+    def command(locked: bool, frozen: bool, offline: bool, **others: Any) -> int | None:
+        return function(mode=LockMode(locked, frozen, offline), **others)
 
     return command
 

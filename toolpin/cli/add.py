@@ -2,6 +2,7 @@
 
 import click
 
+from toolpin.cli import _workspace
 from toolpin.cli._changes import report
 from toolpin.cli._options import environment_option, example, json_option
 
@@ -15,8 +16,12 @@ from toolpin.cli._options import environment_option, example, json_option
     ),
 )
 @click.argument("specs", metavar="SPEC...", nargs=-1, required=True)
-@click.option("--pypi", is_flag=True, help="From PyPI, a URL or a local path.")
-@click.option("--editable", is_flag=True, help="Install a local path in place.")
+@click.option(
+    "--pypi", is_flag=True, help="Take them from PyPI, a URL or a local path, not from conda."
+)
+@click.option(
+    "--editable", is_flag=True, help="Install a local path in place, so that edits take effect."
+)
 @json_option
 @environment_option
 def command(
@@ -24,8 +29,9 @@ def command(
 ) -> None:
     """Add dependencies and lock them. The toolchain stays as it is.
 
-    They serve every environment, or with -e that one alone.
+    They are added to every environment, or with -e to that one alone.
     """
     from toolpin.locking import commands
 
-    report(commands.add(specs, environment, pypi, editable), as_json)
+    workspace, here = _workspace.require(), _workspace.here()
+    report(commands.add(workspace, specs, environment, here, pypi=pypi, editable=editable), as_json)

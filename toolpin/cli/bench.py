@@ -4,9 +4,9 @@ import os
 
 import click
 
-from toolpin.cli import _completions
-from toolpin.cli._options import example, json_option, selection_options
-from toolpin.workspace.lock_mode import Selection
+from toolpin.cli import _completions, _workspace
+from toolpin.cli._options import example, json_option, lock_mode_options
+from toolpin.workspace.lock_mode import LockMode
 
 
 @click.command(
@@ -36,9 +36,10 @@ from toolpin.workspace.lock_mode import Selection
 )
 @click.option("--compare", metavar="OLD.json", help="Show what changed since that report.")
 @click.option("--show", metavar="FILE.json", help="Read that report instead of measuring.")
-@selection_options
+@lock_mode_options
 def command(
-    selection: Selection,
+    environment: str | None,
+    mode: LockMode,
     recipes: tuple[str, ...],
     cases: tuple[str, ...],
     quick: bool,
@@ -47,12 +48,12 @@ def command(
 ) -> int:
     """Build, check and time kernels.
 
-    Each kernel is checked against a float64 reference, then timed beside its rivals and the
+    Each kernel is checked against a float64 reference, then timed beside its baselines and the
     limit that memory bandwidth sets. A wrong result exits with 1. Without a GPU, CUDA kernels
     are built but not run.
     """
     from toolpin.kernels.bench import run_benchmark, show_report
-    from toolpin.kernels.build import build, prepare_for
+    from toolpin.kernels.build import build, environment_for
 
     arguments = [f"--case={case}" for case in cases]
     if quick:
@@ -64,6 +65,6 @@ def command(
             arguments.append(f"--{flag}={path if path == '-' else os.path.abspath(path)}")
     if paths["show"] is not None:
         return show_report(arguments)
-    environment = prepare_for(selection, recipes)
-    built = build(environment, recipes)
-    return run_benchmark(environment, [*(recipes or built.recipes), *arguments])
+    active = environment_for(_workspace.require(), environment, mode, recipes)
+    built = build(active, recipes)
+    return run_benchmark(active, [*(recipes or built.recipes), *arguments])

@@ -1,13 +1,12 @@
 """`toolpin cache`."""
 
-import contextlib
 import os
 
 import click
 
 from toolpin import console
+from toolpin.cli import _workspace
 from toolpin.cli._options import environment_option, example, json_option, print_json
-from toolpin.errors import ToolpinError
 
 
 @click.group(
@@ -16,12 +15,18 @@ from toolpin.errors import ToolpinError
     epilog=example("toolpin cache key", "toolpin cache clean --dry-run"),
 )
 def command() -> None:
-    """The cache holds pixi, packages and compiled kernels. With it, nothing is downloaded."""
+    """The cache contains pixi, packages and compiled kernels. With it, nothing is downloaded."""
 
 
 @command.command("key", epilog=example("toolpin cache key", "toolpin cache key --kernels"))
-@click.option("--kernels", is_flag=True, help="Add the recipes' sources, flags and architectures.")
-@click.option("--platform", metavar="NAME", help="Default: this machine's, if it is locked.")
+@click.option(
+    "--kernels",
+    is_flag=True,
+    help="Make the key also cover the recipes' sources, flags and architectures.",
+)
+@click.option(
+    "--platform", metavar="NAME", help="Use the lock of this platform. Default: this machine's."
+)
 @environment_option
 @json_option
 def key(kernels: bool, platform: str | None, environment: str | None, as_json: bool) -> None:
@@ -32,8 +37,8 @@ def key(kernels: bool, platform: str | None, environment: str | None, as_json: b
     from toolpin.ci.cache_key import packages_key, select
     from toolpin.ci.kernels_key import kernels_key
 
-    manifest, locked = select(environment, platform)
-    text = (kernels_key if kernels else packages_key)(manifest, locked)
+    locked = select(workspace := _workspace.require(), environment, platform)
+    text = (kernels_key if kernels else packages_key)(workspace.manifest, locked)
     if as_json:
         print_json({"key": text, "environment": locked.environment, "platform": locked.platform})
     else:
@@ -41,7 +46,7 @@ def key(kernels: bool, platform: str | None, environment: str | None, as_json: b
 
 
 @command.command("dir", epilog=example('du -sh "$(toolpin cache dir)"'))
-@click.option("--kernels", is_flag=True, help="The folder inside it that holds compiled kernels.")
+@click.option("--kernels", is_flag=True, help="Print the folder of compiled kernels instead.")
 @click.option("-e", "--environment", hidden=True, expose_value=False)  # All share the cache.
 @json_option
 def directory(kernels: bool, as_json: bool) -> None:
@@ -49,13 +54,11 @@ def directory(kernels: bool, as_json: bool) -> None:
 
     `PIXI_CACHE_DIR` moves it.
     """
-    from toolpin import folders
-    from toolpin.kernels import store
-    from toolpin.workspace.discovery import find_manifest
+    from toolpin.pixi.caches import Caches
 
-    with contextlib.suppress(ToolpinError):
-        find_manifest()  # An unpacked workspace has a cache of its own.
-    folder = store.root() if kernels else folders.pixi_cache()
+    workspace = _workspace.nearest()  # An unpacked workspace has a cache of its own.
+    caches = workspace.caches if workspace else Caches.of()
+    folder = caches.kernels if kernels else caches.root
     if as_json:
         print_json({"dir": str(folder)})
     else:
@@ -63,9 +66,9 @@ def directory(kernels: bool, as_json: bool) -> None:
 
 
 @command.command("clean", epilog=example("toolpin cache clean --dry-run"))
-@click.option("--dry-run", is_flag=True, help="List what would go, and remove nothing.")
+@click.option("--dry-run", is_flag=True, help="List what would be removed, and remove nothing.")
 @click.option("--linked", is_flag=True, help="Also remove what other environments link to.")
-@click.option("-e", "--environment", metavar="ENV", help="Keep only what this one needs.")
+@click.option("-e", "--environment", metavar="ENV", help="Keep only what this environment needs.")
 @json_option
 def clean(dry_run: bool, linked: bool, environment: str | None, as_json: bool) -> None:
     """Remove what the lock does not need.
@@ -74,11 +77,8 @@ def clean(dry_run: bool, linked: bool, environment: str | None, as_json: bool) -
     those of other workspaces too, keep working.
     """
     from toolpin.ci import cache_clean
-    from toolpin.manifest.model import Manifest
-    from toolpin.workspace.discovery import find_manifest
 
-    manifest = Manifest.read(find_manifest())
-    result = cache_clean.clean(manifest, environment, dry_run=dry_run, linked=linked)
+    result = cache_clean.clean(_workspace.require(), environment, dry_run=dry_run, linked=linked)
     if as_json:
         print_json({"dry_run": dry_run, **result.to_json()})
     elif dry_run:

@@ -2,6 +2,7 @@
 
 import click
 
+from toolpin.cli import _workspace
 from toolpin.cli._options import environment_option, example
 
 _EXAMPLE = example(
@@ -19,10 +20,12 @@ def command() -> None:
     "--toolpin",
     "spec",
     metavar="SPEC",
-    help="What pip installs toolpin from: a git URL, a wheel's URL, or a path in the repository. "
-    "Default: where this toolpin came from.",
+    help="Make the workflow install toolpin from SPEC: a git URL, a wheel's URL, or a path "
+    "in the repository. Default: where this toolpin came from.",
 )
-@click.option("--platform", metavar="NAME", help="Default: this machine's, if it is locked.")
+@click.option(
+    "--platform", metavar="NAME", help="Use the lock of this platform. Default: this machine's."
+)
 @environment_option
 def github(spec: str | None, platform: str | None, environment: str | None) -> None:
     """Print a GitHub Actions workflow.
@@ -33,4 +36,5 @@ def github(spec: str | None, platform: str | None, environment: str | None) -> N
     from toolpin.ci.cache_key import select
     from toolpin.ci.github import github_workflow
 
-    click.echo(github_workflow(*select(environment, platform), spec).encode(), nl=False)
+    locked = select(workspace := _workspace.require(), environment, platform)
+    click.echo(github_workflow(workspace.manifest, locked, spec).encode(), nl=False)

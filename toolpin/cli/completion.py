@@ -2,8 +2,7 @@
 
 import click
 
-from toolpin.cli._options import example, shell_option
-from toolpin.workspace.lock_mode import SHELLS
+from toolpin.cli._options import SHELLS, example, shell_name, shell_option
 
 
 @click.command(
@@ -22,7 +21,5 @@ def command(context: click.Context, named: str | None, shell: str | None) -> Non
     """Print the script that completes commands, flags, environments, recipes and GPU names."""
     from click.shell_completion import get_completion_class
 
-    from toolpin.activation.shells import detect
-
-    if script := get_completion_class(detect(named or shell)):
+    if script := get_completion_class(shell_name(named or shell)):
         click.echo(script(context.find_root().command, {}, "toolpin", "_TOOLPIN_COMPLETE").source())

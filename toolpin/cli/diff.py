@@ -1,10 +1,12 @@
 """`toolpin diff`."""
 
 from dataclasses import asdict
+from pathlib import Path
 
 import click
 
 from toolpin import console
+from toolpin.cli import _workspace
 from toolpin.cli._options import environment_option, example, json_option, print_json
 
 
@@ -39,11 +41,14 @@ def command(
     from toolpin.formats.lockfiles.diff import compare
     from toolpin.lockfile.changes import render
 
-    changes = compare(first, second, environment, platform)
+    workspace, here = _workspace.nearest(), Path()
+    changes = compare(
+        workspace.root if workspace else here, here, first, second, environment, platform
+    )
     if as_json:
         print_json({"changes": [asdict(change) for change in changes]})
     elif changes:
         click.echo(render(changes))
     else:
-        console.say("Both hold the same packages")
+        console.say("Both contain the same packages")
     return int(exit_code and bool(changes))

@@ -5,6 +5,7 @@ import signal
 import click
 
 from toolpin import console
+from toolpin.cli import _workspace
 from toolpin.cli._options import environment_option, example, json_option, print_json
 
 
@@ -13,14 +14,16 @@ from toolpin.cli._options import environment_option, example, json_option, print
     short_help="Find out why extensions do not build or load.",
     epilog=example("toolpin doctor", "toolpin doctor --python .venv --quick --json"),
 )
-@click.option("--python", metavar="EXE", help="A Python, or the folder of its environment.")
+@click.option(
+    "--python", metavar="EXE", help="Examine this Python, or the environment in this folder."
+)
 @click.option("--quick", is_flag=True, help="Do not build the test extension.")
 @click.option(
     "--timeout",
     metavar="SECONDS",
     type=click.IntRange(1, 86_400),
     default=60,
-    help="How long `import torch` may take. Default: 60.",
+    help="Give up if `import torch` takes longer. Default: 60.",
 )
 @json_option
 @environment_option
@@ -38,7 +41,10 @@ def command(
     for ending in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(ending) == signal.SIG_DFL:
             signal.signal(ending, signal.default_int_handler)
-    report = examine(subject.choose(python, environment), quick=quick, seconds=timeout)
+    workspace = None
+    if python is None:
+        workspace = _workspace.nearest() if environment is None else _workspace.require()
+    report = examine(subject.choose(python, workspace, environment), quick=quick, seconds=timeout)
     if as_json:
         print_json(report.to_json())
     else:

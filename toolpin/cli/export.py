@@ -2,6 +2,7 @@
 
 import click
 
+from toolpin.cli import _workspace
 from toolpin.cli._options import environment_option, example
 
 
@@ -29,5 +30,5 @@ def command(kind: str, platform: tuple[str, ...], frozen: bool, environment: str
     from toolpin import variables
     from toolpin.formats.lockfiles.export import export
 
-    frozen = frozen or bool(variables.flag("frozen"))
-    click.echo(export(kind, environment, platform, frozen), nl=False)
+    frozen = frozen or bool(variables.turning_on("frozen"))
+    click.echo(export(_workspace.require(), kind, environment, platform, frozen), nl=False)

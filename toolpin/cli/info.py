@@ -3,6 +3,7 @@
 import click
 
 from toolpin import console
+from toolpin.cli import _workspace
 from toolpin.cli._options import environment_option, example, json_option, print_json
 
 
@@ -17,7 +18,7 @@ def command(environment: str | None, as_json: bool) -> None:
     """Show the locked toolchain, and why each part was chosen. Installs nothing."""
     from toolpin.install.status import status
 
-    found = status(environment)
+    found = status(_workspace.require(), environment)
     chosen = found.description
     if as_json:
         print_json(found.to_json())
@@ -32,9 +33,9 @@ def command(environment: str | None, as_json: bool) -> None:
     click.echo(chosen.target_lines())
     click.echo(chosen.table(reasons=True))
     if not found.lock_is_current:
-        console.warn("`pixi.lock` is out of date; the next `toolpin install` renews it")
-    if found.unmet:
-        console.warn(f"{found.unmet.message}; {found.unmet.hint}")
+        console.warn("`pixi.lock` is out of date; the next `toolpin install` updates it")
+    if found.mismatch:
+        console.warn(f"{found.mismatch.message}; {found.mismatch.hint}")
     for finding in chosen.findings:
         report = console.note if finding.severity == "note" else console.warn
         report(f"{finding.evidence}; {finding.fix}")

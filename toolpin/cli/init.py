@@ -1,19 +1,20 @@
 """`toolpin init`."""
 
 import os
-import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from toolpin import console
-from toolpin.cli import _completions
+from toolpin.cli import _completions, _workspace
 from toolpin.cli._options import environment_option, example, request_options
-from toolpin.errors import ToolpinError, UsageError
+from toolpin.errors import UsageError
 
 if TYPE_CHECKING:
+    from toolpin.formats.init import GivenFile
     from toolpin.install.summary import Description
+    from toolpin.workspace.model import Workspace
 
 
 @click.command(
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
     "frameworks",
     metavar="NAME",
     multiple=True,
-    help="deepspeed, colossalai or sat.",
+    help="Also add this framework: deepspeed, colossalai or sat.",
     shell_complete=_completions.frameworks,
 )
 @click.option(
@@ -43,7 +44,7 @@ if TYPE_CHECKING:
     metavar="FILE",
     type=click.Path(path_type=Path),
     help="Adopt a requirements.txt, environment.yml or pyproject.toml, or recreate exactly what a "
-    "pixi.lock, conda-lock.yml or @EXPLICIT file holds.",
+    "pixi.lock, conda-lock.yml or @EXPLICIT file contains.",
 )
 @environment_option
 def command(
@@ -58,63 +59,66 @@ def command(
 
     In a workspace that has a toolchain, the flags change that part of the request.
     """
-    from toolpin.formats.init import channel_name, initialise, lock_in
+    from toolpin.formats.init import GivenFile, channel_name, initialise
     from toolpin.install.summary import describe
-    from toolpin.lockfile.model import with_toolchains
+    from toolpin.lockfile.check import with_toolchains
+    from toolpin.toolchain.refusal import Refusal
     from toolpin.toolchain.request import parse_request
-    from toolpin.workspace import discovery
+    from toolpin.workspace.model import Workspace
 
-    name = "default" if environment is None else environment
-    root = Path(os.path.realpath(folder or "."))
-    channels = [*map(channel_name, channel)]
+    name, here = "default" if environment is None else environment, _workspace.here()
+    workspace = Workspace.at(Path(os.path.realpath(folder or here)))
+    channels = [channel_name(one, here) for one in channel]
     presets = [one for value in frameworks for one in value.split(",")]
     request = parse_request(flags)
-    given = lock_in(source) if source else None
-    try:
-        if given:
-            from toolpin.formats.lockfiles.restore import restore
+    given = GivenFile.read(source, here) if source else None
+    is_lock = bool(given and _is_lock(given))
+    if given and is_lock:
+        from toolpin.formats.lockfiles import reader, restore
 
-            if channels or presets:
-                flag = "--channel" if channels else "--with"
-                raise UsageError(
-                    f"a lock is recreated exactly, so `{flag}` does not apply",
-                    hint=f"leave it out; `toolpin init {flag} NAME` adds it afterwards",
-                )
-            manifest, lock = restore(root, given, environment, request)
-            equipped = [locked.environment for locked, _ in with_toolchains(manifest, lock)]
-            name = "default" if "default" in equipped else equipped[0]
-            environment = None if name == "default" else name
-        else:
-            manifest, lock = initialise(root, name, request, channels, presets, source)
-    except ToolpinError as error:
-        # A command that a refusal offers must still do the rest of what this one asked.
-        pairs = [("-e", environment), ("--from", source), *(("--with", one) for one in presets)]
-        words = [str(folder)] if folder else []
-        for flag, value in () if given else (*pairs, *(("-c", one) for one in channel)):
-            words += [flag, str(value)] if value else []
-        if error.hint and words:
-            offered = f"`toolpin init {shlex.join(words)} --"
-            error.hint = error.hint.replace("`toolpin init --", offered)
-        raise
-    for locked, _ in with_toolchains(manifest, lock):
-        if locked.environment == name:
-            _report(describe(manifest, locked), is_given=bool(given))
-    console.say(f"Locked in {manifest.path.name} and pixi.lock")
-    if discovery.is_active(manifest.path, name):
+        if channels or presets:
+            flag = "--channel" if channels else "--with"
+            raise UsageError(
+                f"a lock is recreated exactly, so `{flag}` does not apply",
+                hint=f"leave it out; `toolpin init {flag} NAME` adds it afterwards",
+            )
+        restore.restore(workspace, reader.parse(given.data, given.path), environment, request)
+    else:
+        try:
+            initialise(workspace, name, request, channels, presets, given)
+        except Refusal as refusal:
+            # A command that a refusal offers must still do the rest of what this one asked.
+            pairs = [("-e", environment), ("--from", source), *(("--with", p) for p in presets)]
+            pairs += (("-c", one) for one in channel)
+            words = [word for flag, value in pairs if value for word in (flag, str(value))]
+            raise refusal.with_arguments([str(folder), *words] if folder else words) from None
+    parts = [locked for locked, _ in with_toolchains(workspace.manifest, workspace.require_lock())]
+    if is_lock:
+        name = min((one.environment for one in parts), key=lambda one: one != "default")
+    for locked in (one for one in parts if one.environment == name):
+        _report(workspace, describe(workspace.manifest, locked), is_given=is_lock)
+    console.say(f"Locked in {workspace.manifest_path.name} and pixi.lock")
+    if workspace.active_environment == name:
         console.hint('`eval "$(toolpin shell-hook)"` installs it and updates this shell')
         return
-    enter = "toolpin shell" + (f" -e {name}" if environment else "")
-    there = "" if root == Path.cwd() else f"in `{folder}`, "
+    enter = "toolpin shell" + ("" if name == "default" else f" -e {name}")
+    there = "" if workspace.root == here else f"in `{folder}`, "
     console.hint(f"{there}`{enter}` installs the environment and enters it")
 
 
-def _report(chosen: "Description", *, is_given: bool) -> None:
+def _is_lock(given: "GivenFile") -> bool:
+    from toolpin.formats.lockfiles.reader import format_of
+
+    return format_of(given.path.name, given.data) is not None
+
+
+def _report(workspace: "Workspace", chosen: "Description", *, is_given: bool) -> None:
     from toolpin.pixi.package_cache import download_size
 
     toolchain, request, locked = chosen.toolchain, chosen.request, chosen.locked
     click.echo(chosen.target_lines())
     click.echo(chosen.table(reasons=False))
-    cached = locked.size - download_size(locked.conda.values())
+    cached = locked.size - download_size(workspace.caches, locked.conda.values())
     size = f"{console.size(locked.size)} in " if locked.size else ""
     click.echo(
         f"Download: {size}{len(locked.conda)} packages"

@@ -3,6 +3,7 @@
 import click
 
 from toolpin import console
+from toolpin.cli import _workspace
 from toolpin.cli._options import environment_option, example
 
 
@@ -16,7 +17,8 @@ from toolpin.cli._options import environment_option, example
     "--kind",
     type=click.Choice(["c", "torch"]),
     default="c",
-    help="c (the default): a C interface, for every torch. torch: a pybind11 extension.",
+    help="Write a C interface that works with every torch (c, the default), or a pybind11 "
+    "extension (torch).",
 )
 @click.option("--cpu", is_flag=True, help="Write no CUDA code, even in a CUDA workspace.")
 @environment_option
@@ -25,11 +27,9 @@ def command(name: str, kind: str, cpu: bool, environment: str | None) -> None:
     from toolpin.kernels.catalog import Catalog
     from toolpin.kernels.scaffold import scaffold
     from toolpin.manifest import tool_table
-    from toolpin.manifest.model import Manifest
-    from toolpin.workspace import discovery
 
-    manifest = Manifest.read(discovery.find_manifest())
-    chosen = discovery.environment_name(manifest.path, environment)
+    workspace = _workspace.require()
+    manifest, chosen = workspace.manifest, workspace.environment_name(environment)
     request = tool_table.request(manifest, tool_table.require_owner(manifest, chosen))
     folder = scaffold(Catalog(manifest.root), name, kind, cuda=not (cpu or request.cpu))
     console.say(f"Wrote `{folder}`")

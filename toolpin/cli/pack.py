@@ -5,8 +5,9 @@ from pathlib import Path
 import click
 
 from toolpin import console
-from toolpin.cli._options import example, selection_options
-from toolpin.workspace.lock_mode import Selection
+from toolpin.cli import _workspace
+from toolpin.cli._options import example, lock_mode_options
+from toolpin.workspace.lock_mode import LockMode
 
 
 @click.command(
@@ -21,20 +22,22 @@ from toolpin.workspace.lock_mode import Selection
     metavar="PATH",
     multiple=True,
     type=click.Path(path_type=Path),
-    help="Also carry this file or folder of the workspace.",
+    help="Also pack this file or folder of the workspace.",
 )
-@selection_options
-def command(selection: Selection, file: Path, everything: bool, include: tuple[Path, ...]) -> None:
+@lock_mode_options
+def command(
+    environment: str | None, mode: LockMode, file: Path, everything: bool, include: tuple[Path, ...]
+) -> None:
     """Write FILE, from which `toolpin unpack` makes this workspace with no network.
 
-    It holds pixi, the locked conda and PyPI packages, the kernels that are built, the manifest
+    It contains pixi, the locked conda and PyPI packages, the kernels that are built, the manifest
     and lock, activation scripts, `recipes/` and local packages.
     """
     from toolpin.pack.packing import pack
 
-    if everything and selection.environment:
+    if everything and environment:
         raise click.UsageError("`--all` and `--environment` cannot be combined")
     if str(file) == "-":
         raise click.UsageError("an archive cannot go to standard output; name a file")
-    index = pack(file, selection, include, everything=everything)
+    index = pack(_workspace.require(), environment, mode, file, include, everything=everything)
     console.say(f"Packed {index.summary()} into `{file}`, {console.size(file.stat().st_size)}")

@@ -4,9 +4,10 @@ import sys
 
 import click
 
-from toolpin.cli import _completions
-from toolpin.cli._options import example, selection_options
-from toolpin.workspace.lock_mode import Selection
+from toolpin import console
+from toolpin.cli import _completions, _workspace
+from toolpin.cli._options import example, lock_mode_options
+from toolpin.workspace.lock_mode import LockMode
 
 
 @click.command(
@@ -23,12 +24,13 @@ from toolpin.workspace.lock_mode import Selection
     type=click.UNPROCESSED,
     shell_complete=_completions.command_words,
 )
-@selection_options
-def command(selection: Selection, words: tuple[str, ...]) -> None:
+@lock_mode_options
+def command(environment: str | None, mode: LockMode, words: tuple[str, ...]) -> None:
     """Run a program or a pixi task inside the environment, and exit with its code."""
     from toolpin.activation import launch, run_cache
-    from toolpin.install.ensure import prepare
+    from toolpin.install.ensure import ensure
 
-    environment = prepare(selection)
-    run_cache.remember(environment, sys.argv[2 : -len(words)])
-    launch.run(environment, words)
+    active = ensure(_workspace.require(), environment, mode)
+    if not console.is_verbose():
+        run_cache.remember(active, _workspace.here(), sys.argv[2 : -len(words)])
+    launch.run(active, words)

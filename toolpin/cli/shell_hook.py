@@ -4,8 +4,16 @@ import os
 
 import click
 
-from toolpin.cli._options import example, json_option, print_json, selection_options, shell_option
-from toolpin.workspace.lock_mode import Selection
+from toolpin.cli import _workspace
+from toolpin.cli._options import (
+    example,
+    json_option,
+    lock_mode_options,
+    print_json,
+    shell_name,
+    shell_option,
+)
+from toolpin.workspace.lock_mode import LockMode
 
 
 @click.command(
@@ -15,14 +23,15 @@ from toolpin.workspace.lock_mode import Selection
 )
 @shell_option
 @json_option
-@selection_options
-def command(selection: Selection, shell: str | None, as_json: bool) -> None:
+@lock_mode_options
+def command(environment: str | None, mode: LockMode, shell: str | None, as_json: bool) -> None:
     """Print the shell code that activates the environment in the current shell."""
     from toolpin.activation import shells
-    from toolpin.install.ensure import prepare
+    from toolpin.install.ensure import ensure
 
-    changed, removed = shells.changes(prepare(selection).variables, os.environ)
+    active = ensure(_workspace.require(), environment, mode)
+    changed, removed = shells.changes(active.variables, os.environ)
     if as_json:
         print_json({"environment_variables": changed, "unset": removed})
     else:
-        click.echo(os.fsencode(shells.hook(shells.detect(shell), changed, removed)), nl=False)
+        click.echo(os.fsencode(shells.hook(shell_name(shell), changed, removed)), nl=False)

@@ -10,7 +10,7 @@ from toolpin.cli._options import example
 
 @click.command(
     "unpack",
-    short_help="Make a workspace from such an archive.",
+    short_help="Make a workspace from an archive of `pack`.",
     epilog=example("toolpin unpack env.tar project && cd project && toolpin run python"),
 )
 @click.argument("file", type=click.Path(path_type=Path))

@@ -2,6 +2,7 @@
 
 import click
 
+from toolpin.cli import _workspace
 from toolpin.cli._changes import dry_run_option, report
 from toolpin.cli._options import environment_option, example, json_option
 
@@ -18,8 +19,8 @@ from toolpin.cli._options import environment_option, example, json_option
 def command(names: tuple[str, ...], dry_run: bool, as_json: bool, environment: str | None) -> None:
     """Move packages to the newest versions that fit, and print what changed.
 
-    With no names, the toolchain is chosen afresh too, for the same request and target.
+    With no names, the toolchain is chosen again too, for the same request and target.
     """
     from toolpin.locking import commands
 
-    report(commands.update(names, environment, dry_run), as_json, dry_run)
+    report(commands.update(_workspace.require(), names, environment, dry_run), as_json, dry_run)

@@ -3,9 +3,9 @@
 import click
 
 from toolpin import console
+from toolpin.cli import _workspace
 from toolpin.cli._options import environment_option, example, json_option, print_json
 from toolpin.errors import ToolpinError
-from toolpin.workspace.lock_mode import Selection
 
 
 @click.command(
@@ -13,7 +13,9 @@ from toolpin.workspace.lock_mode import Selection
     short_help="Compare the environment with the lock.",
     epilog=example("toolpin verify", "toolpin verify --repair"),
 )
-@click.option("--repair", is_flag=True, help="Mend the environment and its caches; delete extras.")
+@click.option(
+    "--repair", is_flag=True, help="Fix the environment and its caches, and delete extra files."
+)
 @environment_option
 @click.option("--offline", is_flag=True, help="Repair without network. [env: TOOLPIN_OFFLINE]")
 @json_option
@@ -25,8 +27,11 @@ def command(repair: bool, environment: str | None, offline: bool, as_json: bool)
     from toolpin.verify import commands
     from toolpin.verify.model import count
 
-    selection = Selection(environment, frozen=True, offline=offline)
-    report = commands.repair(selection) if repair else commands.verify(environment)
+    workspace = _workspace.require()
+    if repair:
+        report = commands.repair(workspace, environment, offline=offline)
+    else:
+        report = commands.verify(workspace, environment)
     if as_json:
         print_json(report.to_json())
     else:

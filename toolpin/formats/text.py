@@ -1,13 +1,25 @@
-"""A project file's text, without what terminals, web pages and `cat` leave in it."""
+"""The text of a file that lists a project's dependencies."""
 
+import io
 import re
 from pathlib import Path
 
 from toolpin import files
 
-_DEBRIS = re.compile(r"\x1b\[[\d;]*[mK]|[\ufeff\u200b\x1a]|^```\w*[ \t]*$", re.MULTILINE)
+_PASTED = re.compile(r"\x1b\[[\d;]*[mK]|[\ufeff\u200b\x1a]|^```\w*[ \t]*$", re.MULTILINE)
+"""What copying from a terminal or a web page leaves in a file."""
 
 
-def read_clean(path: Path) -> str:
-    """Every line keeps its number."""
-    return _DEBRIS.sub("", files.read_text(path)).replace("\xa0", " ")
+def decode_list(data: bytes) -> str:
+    """Decode a requirements or environment file. toolpin never saves one, so a bad byte is safe."""
+    stream = io.TextIOWrapper(io.BytesIO(data), files.encoding_by_mark(data), "replace")
+    return without_pasted(stream.read())
+
+
+def without_pasted(text: str) -> str:
+    """Remove colour codes, Markdown fences and invisible characters. Line numbers stay the same."""
+    return _PASTED.sub("", text).replace("\xa0", " ")
+
+
+def read_list(path: Path) -> str:
+    return decode_list(files.read_bytes(path))

@@ -1,16 +1,22 @@
-"""Running a program that may hang, crash or never stop talking, and leaving nothing behind."""
+"""Running other programs: showing them under `--verbose`, and leaving none of them behind."""
 
 import contextlib
 import os
 import select
+import shlex
 import signal
 import subprocess
+import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+from toolpin import console
 
 _KEPT_BYTES = 1 << 20
+_PR_SET_PDEATHSIG = 1
 _running: set[int] = set()
 
 
@@ -32,9 +38,36 @@ class Outcome:
         return self.mishap or f"exited with {self.code}"
 
 
+def announce(command: Sequence[str | Path]) -> None:
+    console.trace(f"$ {shlex.join(map(str, command))}")
+
+
+def capture(command: Sequence[str | Path], **options: Any) -> "subprocess.CompletedProcess[bytes]":
+    """Run a program to its end, and collect its output. `options` go to `subprocess.run`."""
+    announce(command)
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, **options)
+    console.trace((done.stdout + done.stderr).decode(errors="replace"))
+    return done
+
+
+def ending_with_us(number: signal.Signals) -> Callable[[], object] | None:
+    """A `preexec_fn` that sends the program the signal `number` if toolpin is killed.
+
+    Left running, the program would write into the files of the next install or build.
+    """
+    if sys.platform != "linux":
+        return None
+    import ctypes
+
+    prctl = ctypes.CDLL(None).prctl
+    return lambda: prctl(_PR_SET_PDEATHSIG, int(number))
+
+
 def run(
     command: Sequence[str | Path], seconds: float, variables: Mapping[str, str] | None = None
 ) -> Outcome:
+    """Run a program that may hang, crash or print without end, for at most `seconds`."""
+    announce(command)
     # Not `subprocess.run`: after a timeout that waits for the process, and one that is stuck
     # inside the driver never ends.
     try:
@@ -59,6 +92,7 @@ def run(
             process.stdout.close()
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(1)
+    console.trace(output)
     if code is None:
         return Outcome(output, None, f"did not answer within {seconds:g} s", hung=True)
     if code < 0:

@@ -1,4 +1,4 @@
-"""The way into an environment: find the workspace, install on demand, activate."""
+"""Getting an environment ready to use: install it if needed, then activate it."""
 
 import os
 from pathlib import Path
@@ -9,45 +9,34 @@ from toolpin.activation.environment import Environment
 from toolpin.activation.install_record import Installation
 from toolpin.activation.jit_locks import abandoned_locks
 from toolpin.activation.variables import activate
-from toolpin.toolchain.arch import parse_archs
-from toolpin.toolchain.model import Toolchain
-from toolpin.workspace import discovery, layout
-from toolpin.workspace.lock_mode import Selection
+from toolpin.workspace.lock_mode import LockMode
+from toolpin.workspace.model import Workspace
 
 
-def prepare(selection: Selection, *, force: bool = False) -> Environment:
-    """With `force`, pixi compares the prefix with the lock even if nothing seems changed."""
-    manifest = discovery.find_manifest()
-    name = discovery.environment_name(manifest, selection.environment)
-    selection = selection.with_variables()
-    force = force and os.access(manifest.parent, os.W_OK)
+def ensure(
+    workspace: Workspace, environment: str | None, mode: LockMode, *, force: bool = False
+) -> Environment:
+    """Install and activate. With `force`, pixi checks the prefix even if nothing seems changed."""
+    name, mode = workspace.environment_name(environment), mode.with_variables()
+    force = force and os.access(workspace.root, os.W_OK)
 
     def usable() -> Installation | None:
-        found = None if force else install_record.load(manifest, name)
-        return found if found and (found.lock_checked or selection.frozen) else None
+        found = None if force else install_record.load(workspace, name)
+        return found if found and (found.lock_checked or mode.frozen) else None
 
     if not (installed := usable()):
         # Of many commands that start at once, one does the work and the others find it done.
-        with layout.install_lock(manifest.parent):
+        with workspace.installing():
             if not (installed := usable()):
-                from toolpin.install.sync import refresh
+                from toolpin.install.sync import sync
 
-                installed = refresh(manifest, name, selection)
-    prefix = Path(installed.prefix)
-    variables = activate(manifest, name, installed, os.environ)
+                workspace.reload()
+                installed = sync(workspace, name, mode)
+    variables = activate(workspace.manifest_path, name, installed, os.environ)
     extensions = Path(variables["TORCH_EXTENSIONS_DIR"])
-    for lock in abandoned_locks(extensions, installed.toolchain["torch"] or ""):
+    for lock in abandoned_locks(extensions, installed.toolchain.torch):
         console.warn(
             f"loading the extension `{lock.parent.name}` will hang on the lock of a killed build; "
             f"unless another machine is building it now, remove `{lock}`"
         )
-    return Environment(
-        root=manifest.parent,
-        name=name,
-        prefix=prefix,
-        state=layout.state(prefix),
-        toolchain=Toolchain(**installed.toolchain, archs=parse_archs(installed.archs)),  # type: ignore[arg-type]
-        key=installed.key,
-        variables=variables,
-        installation=installed,
-    )
+    return Environment(workspace, name, installed, variables)

@@ -14,19 +14,20 @@ from toolpin.activation.variables import host_variables
 from toolpin.host import resources
 from toolpin.install import pypi_files
 from toolpin.lockfile.model import Locked
-from toolpin.manifest.model import Manifest
-from toolpin.pixi import name_map, pypi_mirror, wheel_cache
-from toolpin.toolchain.versions import minor
+from toolpin.pixi import pypi_mirror, wheel_cache
+from toolpin.pixi.caches import Caches
+from toolpin.toolchain.paths import ToolchainPaths
 from toolpin.workspace import layout
+from toolpin.workspace.model import Workspace
 
 
 class PypiInstall:
     """pixi judges an installed package by its version. toolpin also notes what it was made from."""
 
-    def __init__(self, manifest: Manifest, locked: Locked, planned: Installation) -> None:
-        self._manifest, self._locked, self._planned = manifest, locked, planned
-        self._files = pypi_files.of(locked, manifest.root)
-        self._record = origins_file(Path(planned.prefix))
+    def __init__(self, workspace: Workspace, locked: Locked, planned: Installation) -> None:
+        self._workspace, self._locked, self._planned = workspace, locked, planned
+        self._files = pypi_files.of(workspace, locked)
+        self._record = origins_file(planned.prefix)
         hashes = {file.name: file.digest for file in self._files}
         sources = locked.source_packages
         self._origins = {
@@ -34,36 +35,38 @@ class PypiInstall:
             for name, package in locked.pypi.items()
         }
         recorded, present = _read(self._record), self._present()
-        self._sound = {name for name in present if recorded.get(name) == self._origins[name]}
-        self.outdated = sorted(present - self._sound)
-        """What pixi would leave alone, although its file or its toolchain is another now."""
+        self._valid = {name for name in present if recorded.get(name) == self._origins[name]}
+        self.outdated = sorted(present - self._valid)
+        """What pixi would leave alone, although its file or its toolchain has changed."""
 
     def obtain(self, *, offline: bool) -> None:
-        due = [file for file in self._files if file.name not in self._sound]
-        pypi_files.obtain(self._manifest, due, offline=offline)
+        due = [file for file in self._files if file.name not in self._valid]
+        pypi_files.obtain(self._workspace.connection, due, offline=offline)
 
     @contextmanager
-    def under_way(self, variables: Mapping[str, str]) -> Iterator[dict[str, str]]:
-        """`variables` for pixi, completed. Only a block that succeeds marks the packages sound."""
-        files.write(self._record, json.dumps({name: self._origins[name] for name in self._sound}))
+    def in_progress(self, variables: Mapping[str, str]) -> Iterator[dict[str, str]]:
+        """`variables` for pixi, completed. Only a block that succeeds marks the packages valid."""
+        files.write(self._record, json.dumps({name: self._origins[name] for name in self._valid}))
         if self._locked.source_packages:
             variables = {**host_variables(self._planned, os.environ), **variables}
         remote = {file.location: file.path for file in self._files if file.is_remote}
         conda = (record.url for record in self._locked.conda.values())
         with ExitStack() as stack:
             if self._locked.pypi:
-                cache = wheel_folder(self._locked, self._planned)
+                cache = wheel_folder(self._workspace.caches, self._locked, self._planned)
                 digests = {file.path.name: file.digest or "" for file in self._files}
-                stack.enter_context(wheel_cache.claimed(cache, digests))
-                variables = {**variables, **name_map.build_variables(cache)}
-            with pypi_mirror.serving(remote, conda, self._manifest.root, variables) as completed:
+                stack.enter_context(wheel_cache.reserved(cache, digests))
+                variables = {**variables, **wheel_cache.variables(cache)}
+            with pypi_mirror.serving(
+                remote, conda, self._workspace.connection.config, variables
+            ) as completed:
                 yield completed
         files.write(self._record, json.dumps(self._origins))
 
     def _present(self) -> set[str]:
-        python = minor(self._planned.toolchain["python"] or "")
+        paths = ToolchainPaths.in_prefix(self._planned.prefix, self._planned.toolchain)
         versions = {}
-        for info in Path(self._planned.prefix).glob(f"lib/python{python}/site-packages/*-info"):
+        for info in paths.site_packages.glob("*-info"):
             name, _, version = info.stem.partition("-")
             versions[str(canonicalize_name(name))] = version
         sources = self._locked.source_packages
@@ -75,15 +78,17 @@ class PypiInstall:
 
 
 def origins_file(prefix: Path) -> Path:
-    """Without it, the next install takes every PyPI package afresh."""
+    """Without it, the next install reinstalls every PyPI package."""
     return layout.state(prefix) / "pypi-origins.json"
 
 
-def wheel_folder(locked: Locked, installed: Installation) -> Path:
+def wheel_folder(caches: Caches, locked: Locked, installed: Installation) -> Path:
     """Where pixi unpacks and builds this environment's PyPI packages."""
     if not locked.source_packages:
-        return name_map.wheel_cache("checked")
-    return name_map.wheel_cache("checked", installed.key, resources.cpu_type(), installed.prefix)
+        return wheel_cache.folder(caches, "checked")
+    return wheel_cache.folder(
+        caches, "checked", installed.key, resources.cpu_type(), str(installed.prefix)
+    )
 
 
 def _read(record: Path) -> dict[str, object]:

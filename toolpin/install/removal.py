@@ -6,12 +6,10 @@ from typing import NamedTuple
 
 from toolpin import files
 from toolpin.install.tree import Tree
-from toolpin.pixi.cache_entries import DISCARDED
+from toolpin.pixi.prefix import INSTALLED_MARKERS
 from toolpin.workspace import layout
 
 _FORMAT = 1
-_PIXI_MARKS = ("conda-meta/pixi", "conda-meta/.pixi-environment-fingerprint")
-"""With these, pixi would take the prefix as installed and look no further."""
 
 
 class Removal(NamedTuple):
@@ -21,14 +19,14 @@ class Removal(NamedTuple):
 
 
 def _journal(root: Path, environment: str) -> Path:
-    return layout.stamp(root, environment).with_suffix(f".repair-v{_FORMAT}")
+    return layout.install_record(root, environment).with_suffix(f".repair-v{_FORMAT}")
 
 
 def carry_out(root: Path, environment: str, tree: Tree, removal: Removal) -> None:
-    """Records go before files, so that even plain pixi links those packages anew."""
-    layout.stamp(root, environment).unlink(missing_ok=True)
+    """Records go before files, so that even plain pixi links those packages again."""
+    layout.install_record(root, environment).unlink(missing_ok=True)
     files.write(_journal(root, environment), json.dumps(removal))
-    tree.remove(_PIXI_MARKS)
+    tree.remove(INSTALLED_MARKERS)
     for record in removal.records:
         tree.remove_at_once(record) if record in tree.folders else tree.remove([record])
     tree.remove(removal.paths)
@@ -42,5 +40,5 @@ def finish(root: Path, environment: str, prefix: Path) -> None:
     except (OSError, ValueError, TypeError):
         return
     tree = Tree(prefix)
-    halves = [path for path in tree.entries if f"{DISCARDED}/" in path]
+    halves = [path for path in tree.entries if f"{files.DISCARDED}/" in path]
     carry_out(root, environment, tree, Removal(removal.records, removal.paths + halves))

@@ -1,4 +1,4 @@
-"""Where an environment stands, without changing anything."""
+"""The state of an environment. Nothing in the workspace is changed."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,11 +9,10 @@ from toolpin.errors import ToolpinError
 from toolpin.host import detect
 from toolpin.install.prefix import planned_prefix
 from toolpin.install.summary import Description, describe
-from toolpin.lockfile.model import Lock, unmet_wishes, with_toolchains
-from toolpin.locking import commit
+from toolpin.lockfile.check import request_mismatch, with_toolchains
+from toolpin.locking import pixi_lock
 from toolpin.manifest import tool_table
-from toolpin.manifest.model import Manifest
-from toolpin.workspace import discovery
+from toolpin.workspace.model import Workspace
 
 
 @dataclass(frozen=True)
@@ -23,7 +22,7 @@ class Status:
     installed: bool
     lock_is_current: bool
     description: Description
-    unmet: ToolpinError | None
+    mismatch: ToolpinError | None
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -35,23 +34,23 @@ class Status:
         }
 
 
-def status(environment: str | None) -> Status:
-    manifest = Manifest.read(discovery.find_manifest())
-    name = discovery.environment_name(manifest.path, environment)
+def status(workspace: Workspace, environment: str | None) -> Status:
+    manifest, name = workspace.manifest, workspace.environment_name(environment)
     tool_table.request(manifest, tool_table.require_owner(manifest, name))
-    lock = Lock.read(manifest.lock_path)
+    lock = workspace.lock
     pairs = with_toolchains(manifest, lock) if lock else []
     parts = [locked for locked, _ in pairs if locked.environment == name]
     if not parts:
         raise ToolpinError(f"`{name}` is not locked yet", hint="run `toolpin install`")
     locked = next((one for one in parts if one.platform == detect.conda_platform()), parts[0])
-    installed = install_record.load(manifest.path, name)
+    installed = install_record.load(workspace, name)
     chosen = describe(manifest, locked)
     return Status(
         manifest=manifest.path,
-        prefix=Path(installed.prefix) if installed else planned_prefix(manifest, name),
+        prefix=installed.prefix if installed else planned_prefix(workspace, name),
         installed=installed is not None,
-        lock_is_current=bool(installed and installed.lock_checked) or commit.is_current(manifest),
+        lock_is_current=bool(installed and installed.lock_checked)
+        or pixi_lock.is_up_to_date(workspace),
         description=chosen,
-        unmet=unmet_wishes(manifest, locked, chosen.request),
+        mismatch=request_mismatch(manifest, locked, chosen.request),
     )

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from toolpin import console
-from toolpin.lockfile.model import Locked, toolchain_of
+from toolpin.lockfile.check import toolchain_of
+from toolpin.lockfile.model import Locked
 from toolpin.manifest import tool_table
 from toolpin.manifest.model import Manifest
 from toolpin.toolchain import facts, rules
@@ -38,7 +39,7 @@ class Description:
         return console.wrap(console.printable("\n".join([*lines, "Toolchain:"])))
 
     def table(self, *, reasons: bool) -> str:
-        """One row for each part; with `reasons`, why it was chosen stands under it."""
+        """One row for each part; with `reasons`, why it was chosen is shown under it."""
         rows = []
         for part, title in TITLES.items():
             if not (version := self.toolchain.shown(part)):

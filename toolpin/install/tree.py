@@ -8,17 +8,15 @@ from collections.abc import Container, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from toolpin.install import kernels_package
-from toolpin.pixi.cache_entries import discard
+from toolpin.files import discard
+from toolpin.install import built_kernels
+from toolpin.pixi.prefix import IS_MARKER
 from toolpin.workspace import layout
 
 _SITE = r"lib/python[\d.]+t?/site-packages"
 # Python rewrites even the bytecode that a package ships; numba keeps its own beside it.
 _BYTECODE = re.compile(r"(?:^|/)__pycache__/[^/]+\.(?:pyc(?:\.\d+)?|nb[ic])$")
-_HOUSEKEEPING = re.compile(
-    r"CACHEDIR\.TAG|conda-meta/(?:history|pixi|pixi_env_prefix|\.[^/]+)"
-    r"|var/cache/fontconfig/.*|(?:.*/)?\.nfs[0-9a-f]{8,}"
-)
+_HOUSEKEEPING = re.compile(r"var/cache/fontconfig/.*|(?:.*/)?\.nfs[0-9a-f]{8,}")
 
 
 def is_bytecode(path: str) -> bool:
@@ -26,7 +24,7 @@ def is_bytecode(path: str) -> bool:
 
 
 def is_housekeeping(path: str) -> bool:
-    return _HOUSEKEEPING.fullmatch(path) is not None
+    return bool(IS_MARKER(path) or _HOUSEKEEPING.fullmatch(path))
 
 
 class Tree:
@@ -53,8 +51,8 @@ class Tree:
                         waiting.append(f"{path}/")
 
     def _is_own(self, path: str) -> bool:
-        if re.fullmatch(f"{_SITE}/{kernels_package.NAME}", path):
-            return (self.prefix / path / kernels_package.KEY_FILE).is_file()
+        if re.fullmatch(f"{_SITE}/{built_kernels.NAME}", path):
+            return (self.prefix / path / built_kernels.KEY_FILE).is_file()
         return path == str(layout.state(Path()))
 
     def distributions(self) -> list[str]:

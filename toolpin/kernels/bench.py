@@ -9,16 +9,18 @@ from types import ModuleType
 
 from toolpin.activation.environment import Environment
 from toolpin.errors import ToolpinError
-from toolpin.install.kernels_package import NAME
+from toolpin.host import process
+from toolpin.install.built_kernels import NAME
 from toolpin.kernels.catalog import built_in_folder
 
 
 def run_benchmark(environment: Environment, arguments: Sequence[str]) -> int:
     """Run it in the environment's Python, on this terminal, and return its exit code."""
+    process.announce(command := [str(environment.paths.python), "-m", f"{NAME}.bench", *arguments])
     code = subprocess.run(
-        [environment.python, "-m", f"{NAME}.bench", *arguments],
+        command,
         # `-m` imports from the working folder first, where a user's `torch/` could lie.
-        cwd=environment.site_packages,
+        cwd=environment.paths.site_packages,
         env=environment.variables,
     ).returncode
     if code == -signal.SIGKILL:

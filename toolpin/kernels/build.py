@@ -9,16 +9,17 @@ from pathlib import Path
 from toolpin import console, files
 from toolpin.activation.environment import Environment
 from toolpin.errors import ToolpinError
-from toolpin.install.ensure import prepare
-from toolpin.install.kernels_package import NAME, remove_if_stale
+from toolpin.install.built_kernels import NAME, remove_if_stale
+from toolpin.install.ensure import ensure
 from toolpin.kernels import database, package, store
 from toolpin.kernels.catalog import Catalog
 from toolpin.kernels.ninja import BuildFolder
 from toolpin.kernels.plan import Plan, Tools, plan
 from toolpin.kernels.recipe import Recipe, quoted
+from toolpin.mutex import Mutex
 from toolpin.toolchain.model import Toolchain
-from toolpin.workspace.discovery import find_manifest
-from toolpin.workspace.lock_mode import Selection
+from toolpin.workspace.lock_mode import LockMode
+from toolpin.workspace.model import Workspace
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,12 @@ class Build:
     """The recipes that came from the cache, with nothing compiled."""
 
 
-def prepare_for(selection: Selection, names: Sequence[str]) -> Environment:
+def environment_for(
+    workspace: Workspace, environment: str | None, mode: LockMode, names: Sequence[str]
+) -> Environment:
     """The environment to build `names` in. A typo is reported before gigabytes are installed."""
-    Catalog(find_manifest().parent).check(names)
-    return prepare(selection)
+    Catalog(workspace.root).check(names)
+    return ensure(workspace, environment, mode)
 
 
 def build(
@@ -46,19 +49,19 @@ def build(
     names: Sequence[str],
     catalog: Catalog | None = None,
     *,
-    afresh: bool = False,
+    rebuild: bool = False,
 ) -> Build:
     """Build and install the recipes `names`; with no names, all that the environment can."""
-    catalog = catalog or Catalog(environment.root)
+    catalog = catalog or Catalog(environment.workspace.root)
     choice = catalog.choose(names, environment.toolchain)
     if choice.skipped:
         console.note(f"skipped {quoted(choice.skipped)}: this environment has no CUDA")
     tools = Tools.of(environment)
     plans = _plans(choice.recipes, catalog, tools)
-    target = environment.site_packages / NAME
+    target = environment.paths.site_packages / NAME
     folder = BuildFolder(store.build_folder(environment.state, environment.key), tools)
 
-    with files.exclusive(environment.state / "kernels.lock", "building"):
+    with Mutex.BUILD.at(environment.state / "kernels.lock"):
         earlier = package.installed(target)
         # First, because the build may fail and must not leave another toolchain's work behind.
         remove_if_stale(target, environment.key)
@@ -67,7 +70,7 @@ def build(
         everything = list({one.recipe.name: one for one in (*plans, *others)}.values())
         # Before compiling: an editor is of most use when the code does not build.
         _write_database(everything, catalog, folder.path)
-        compiled = folder.make(plans, afresh=afresh)
+        compiled = folder.make(plans, rebuild=rebuild)
         contents = package.contents(catalog, plans, folder.path, environment.toolchain)
         wanted = package.contents(catalog, everything, folder.path, environment.toolchain)
         package.install(target, wanted, environment.key)

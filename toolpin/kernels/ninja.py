@@ -1,5 +1,6 @@
 """A build folder, in which ninja runs the steps whose results are out of date."""
 
+import os
 import re
 import shlex
 import signal
@@ -7,8 +8,9 @@ import subprocess
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from toolpin import console, files, processes
+from toolpin import console, files
 from toolpin.errors import BuildFailed, ToolpinError
+from toolpin.host import process
 from toolpin.kernels.plan import SPECS, Plan, Step, Tools
 from toolpin.kernels.recipe import quoted
 from toolpin.kernels.results import Results
@@ -32,28 +34,29 @@ class BuildFolder:
         for step in plan.steps:
             if any(earlier.output in step.after for earlier in steps):
                 steps.append(step)
-            elif not self._results.stands(plan, step):
+            elif not self._results.is_up_to_date(plan, step):
                 if self._results.restore(plan, step):
                     self.restored.add(plan.recipe.name)
                 else:
                     steps.append(step)
         return steps
 
-    def make(self, plans: Sequence[Plan], *, afresh: bool = False) -> list[str]:
+    def make(self, plans: Sequence[Plan], *, rebuild: bool = False) -> list[str]:
         """Bring the libraries of `plans` up to date. Returns the recipes that needed work."""
         due = []
         for plan in plans:
             self._lay_out(plan)
-            due += [(plan, step) for step in (plan.steps if afresh else self.outdated(plan))]
+            due += [(plan, step) for step in (plan.steps if rebuild else self.outdated(plan))]
         if not due:
             return []
         work = dict.fromkeys(plan.recipe.name for plan, _ in due)
         steps = [step for _, step in due]
         for step in steps:
             self._results.discard(step)
+            process.announce(step.command)
         self._write_specs()
         script = self.path / "build.ninja"
-        files.write(script, _script(steps))
+        files.write(script, os.fsencode(_script(steps)))
         script.touch()
         started = script.stat().st_mtime_ns
 
@@ -83,15 +86,16 @@ class BuildFolder:
         for name, target in plan.links.items():
             files.link(self.path / name, target)
         for name, text in plan.texts.items():
-            files.write(self.path / name, text)
+            files.write(self.path / name, os.fsencode(text))
 
     def _write_specs(self) -> None:
         if not (self.path / SPECS).exists():
             command = [self.tools.cxx, "-dumpspecs"]
-            done = subprocess.run(command, env=self.tools.variables, capture_output=True)
+            done = process.capture(command, env=self.tools.variables)
             if done.returncode:
+                said = done.stderr.decode(errors="replace").strip()
                 raise ToolpinError(
-                    f"`{self.tools.cxx}` does not run: {files.decode(done.stderr).strip()}",
+                    f"`{self.tools.cxx}` does not run: {said}",
                     hint=f"delete `{self.tools.environment.prefix}` and run `toolpin install`",
                 )
             files.write(self.path / SPECS, done.stdout)
@@ -102,18 +106,20 @@ class BuildFolder:
         limit = [f"-j{jobs}"] if jobs.isdecimal() and int(jobs) else []
         finished: set[str] = set()
         lines: list[str] = []
+        process.announce(command := [self.tools.ninja, *limit])
         with subprocess.Popen(
-            [self.tools.ninja, *limit],
+            command,
             cwd=self.path,
             env={**self.tools.variables, "NINJA_STATUS": "[toolpin %f/%t] "},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            preexec_fn=processes.ending_with_us(signal.SIGTERM),
+            preexec_fn=process.ending_with_us(signal.SIGTERM),
         ) as ninja:
             try:
                 for raw in ninja.stdout or ():
                     line = raw.decode(errors="replace").rstrip("\n")
+                    console.trace(line)
                     if status := _STATUS.fullmatch(line):
                         report(int(status[1]), int(status[2]))
                         finished.add(status[3])

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from toolpin import files
-from toolpin.install.kernels_package import KEY_FILE
+from toolpin.install.built_kernels import KEY_FILE
 from toolpin.kernels.catalog import Catalog
 from toolpin.kernels.plan import Plan
 from toolpin.toolchain.model import Toolchain

@@ -102,7 +102,8 @@ class Tools:
 
     @property
     def cuda_home(self) -> Path:
-        return Path(self.variables.get("CUDA_HOME", self.environment.prefix))
+        paths = self.environment.paths
+        return Path(self.variables.get("CUDA_HOME") or paths.cuda_home or paths.compilers)
 
     @property
     def nvcc(self) -> str:
@@ -110,7 +111,7 @@ class Tools:
 
 
 def _program(environment: Environment, name: str, package: str) -> str:
-    found = shutil.which(name, path=environment.prefix / "bin")
+    found = shutil.which(name, path=environment.paths.compilers / "bin")
     if not found:
         raise ToolpinError(
             f"the environment `{environment.name}` has no `{os.path.basename(name)}`",
@@ -125,7 +126,7 @@ def plan(recipe: Recipe, headers: Sequence[Path], tools: Tools) -> Plan:
         return Plan(recipe)
     result = Plan(recipe, torch_flags(tools.environment) if recipe.kind == "torch" else None)
     common = [f"-I{result.link_to(folder)}" for folder in headers]
-    system = [tools.environment.prefix / "include"]
+    system = [tools.environment.paths.compilers / "include"]
     # An extension may include torch's CUDA headers from plain C++.
     if recipe.device == "cuda" or (result.torch and tools.environment.toolchain.nvcc):
         system = [tools.cuda_home / "include", *tools.cuda_home.glob("include/cccl"), *system]
@@ -144,7 +145,7 @@ def _compile(plan: Plan, number: int, source: Path, common: list[str], tools: To
     stem = f"{recipe.name}/{number}_{re.sub(r'[^A-Za-z0-9]', '_', source.stem)}"
     host = ["-fPIC", *(() if plan.torch else _HIDDEN), *(["-fopenmp"] if recipe.openmp else [])]
     # An `assert` in one of the environment's headers would otherwise record where that is.
-    places = dict.fromkeys([tools.environment.prefix, tools.cuda_home])
+    places = dict.fromkeys([tools.environment.paths.compilers, tools.cuda_home])
     host += [f"-ffile-prefix-map={place}=/toolchain" for place in places]
     if source.suffix == ".cu":
         # nvcc puts the real path of its input, unescaped, into shell commands: give it a stand-in.
@@ -204,6 +205,6 @@ def _link(plan: Plan, tools: Tools) -> Step:
         libraries = tools.cuda_home / "lib64"
         command += [f"-L{libraries}", f"-L{libraries / 'stubs'}"]
         command += _TORCH_CUDA if plan.torch else _CUDART
-    command.append(f"-L{tools.environment.prefix / 'lib'}")
+    command.append(f"-L{tools.environment.paths.compilers / 'lib'}")
     # Nothing records what a recipe's own libraries held.
     return Step(output, tuple(command), objects, is_shareable=not recipe.link_flags)

@@ -6,10 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-import tomlkit
-from tomlkit.exceptions import TOMLKitError
-
-from toolpin import files
+from toolpin import toml
 from toolpin.errors import ToolpinError, did_you_mean
 
 FILE_NAME = "recipe.toml"
@@ -145,13 +142,7 @@ class _Table:
 
     def __init__(self, file: Path) -> None:
         self.file = file
-        try:
-            self.values: dict[str, Any] = tomlkit.parse(files.read_text(file)).unwrap()
-        except TOMLKitError as error:
-            raise ToolpinError(
-                f"`{file}` is not valid TOML: {error}",
-                hint=f"lines look like `sources = {_EXAMPLES['sources']}`, with plain quotes",
-            ) from error
+        self.values = toml.read(file)
 
     def error(self, message: str, hint: str) -> ToolpinError:
         return ToolpinError(f"in `{self.file}`, {message}", hint=hint)

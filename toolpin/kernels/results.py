@@ -25,27 +25,28 @@ _PREFIX = "\0prefix"
 
 class Results:
     def __init__(self, path: Path, environment: Environment) -> None:
-        self._path, self._key, self._prefix = path, environment.key, str(environment.prefix)
-        spellings = "|".join(map(re.escape, (self._prefix, os.path.realpath(self._prefix))))
-        self._in_prefix = re.compile(rf"(?:{spellings})(?=[/=]|$)")
+        self._path, self._prefix = path, str(environment.paths.compilers)
+        self._store = store.folder(environment.workspace.caches, environment.key)
+        forms = "|".join(map(re.escape, (self._prefix, os.path.realpath(self._prefix))))
+        self._in_prefix = re.compile(rf"(?:{forms})(?=[/=]|$)")
         self._digests: dict[str, str | None] = {}
         self._listings: dict[str, list[str]] = {}
 
-    def stands(self, plan: Plan, step: Step) -> bool:
+    def is_up_to_date(self, plan: Plan, step: Step) -> bool:
         """Whether the result of `step` is up to date. If so, the cache gets it too."""
         try:
             record = json.loads(self._record_of(step).read_bytes())
         except (OSError, ValueError):
             return False
-        if not self._holds(plan, step, record):
+        if not self._matches(plan, step, record):
             return False
         self._share(step, record)
         return True
 
     def restore(self, plan: Plan, step: Step) -> bool:
         """Take the result of `step` from the cache, if one there was made from today's files."""
-        for record, result in store.candidates(self._key, self._describe(step)):
-            if self._holds(plan, step, record, unless=step.output):
+        for record, result in store.candidates(self._store, self._describe(step)):
+            if self._matches(plan, step, record, unless=step.output):
                 self.discard(step)
                 files.write(self._path / step.output, result)
                 files.write(self._record_of(step), json.dumps(record))
@@ -78,7 +79,7 @@ class Results:
 
     def _share(self, step: Step, record: Record) -> None:
         if step.is_shareable:
-            store.keep(self._key, record, self._path / step.output)
+            store.keep(self._store, record, self._path / step.output)
 
     def _describe(self, step: Step) -> Record:
         command = [self._portable(word) for word in step.command]
@@ -86,7 +87,7 @@ class Results:
             command.append(resources.cpu_type())
         return {"format": FORMAT, "output": step.output, "command": command}
 
-    def _holds(self, plan: Plan, step: Step, record: Record, unless: str = "") -> bool:
+    def _matches(self, plan: Plan, step: Step, record: Record, unless: str = "") -> bool:
         return (
             all(record.get(name) == value for name, value in self._describe(step).items())
             and all(

@@ -13,7 +13,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from toolpin import files, folders
+from toolpin import files
+from toolpin.pixi.caches import Caches
 
 Record = dict[str, Any]
 """A step's `output` and `command`, and the digests of the `files` that it wrote and read."""
@@ -21,13 +22,9 @@ Record = dict[str, Any]
 _MOST_PER_COMMAND = 8
 
 
-def root() -> Path:
-    return folders.pixi_cache() / "toolpin-kernels"
-
-
-def folder(key: str) -> Path:
+def folder(caches: Caches, key: str) -> Path:
     """All that was compiled with the toolchain `key`, which is an `Environment.key`."""
-    return root() / key
+    return caches.kernels / key
 
 
 def build_folder(state: Path, key: str) -> Path:
@@ -35,7 +32,7 @@ def build_folder(state: Path, key: str) -> Path:
     return state / "kernels" / key
 
 
-def current(state: Path, key: str) -> list[Path]:
+def current(caches: Caches, state: Path, key: str) -> list[Path]:
     """The entries that an environment's builds last used.
 
     Put at the same place in another cache, they let `toolpin build` there compile nothing.
@@ -43,41 +40,41 @@ def current(state: Path, key: str) -> list[Path]:
     entries = []
     for path in sorted(build_folder(state, key).glob("*/*.json")):
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-            entries.append(_entry(key, json.loads(path.read_bytes())))
+            entries.append(_entry(folder(caches, key), json.loads(path.read_bytes())))
     return [entry for entry in entries if entry.is_file()]
 
 
-def keep(key: str, record: Record, result: Path) -> None:
+def keep(store: Path, record: Record, result: Path) -> None:
     """A cache that is full or read-only does not fail a build."""
-    entry = _entry(key, record)
+    entry = _entry(store, record)
     with contextlib.suppress(OSError):
         if files.write(entry, json.dumps(record).encode() + b"\n" + result.read_bytes()):
-            for old in _newest_first(key, record)[_MOST_PER_COMMAND:]:
+            for old in _newest_first(store, record)[_MOST_PER_COMMAND:]:
                 old.unlink()
 
 
-def candidates(key: str, wanted: Record) -> Iterator[tuple[Record, bytes]]:
+def candidates(store: Path, wanted: Record) -> Iterator[tuple[Record, bytes]]:
     """The undamaged results of the `command` of `wanted`, whatever files they were made from."""
-    for entry in _newest_first(key, wanted):
+    for entry in _newest_first(store, wanted):
         with contextlib.suppress(OSError):
-            if found := _read(key, entry):
+            if found := _read(store, entry):
                 yield found
             else:
                 entry.unlink()
 
 
-def _read(key: str, entry: Path) -> tuple[Record, bytes] | None:
+def _read(store: Path, entry: Path) -> tuple[Record, bytes] | None:
     head, _, result = entry.read_bytes().partition(b"\n")
     with contextlib.suppress(ValueError, KeyError, TypeError):
         record = json.loads(head)
         is_whole = record["files"][record["output"]] == hashlib.sha256(result).hexdigest()
-        if is_whole and _entry(key, record) == entry:
+        if is_whole and _entry(store, record) == entry:
             return record, result
     return None
 
 
-def _newest_first(key: str, record: Record) -> list[Path]:
-    entry = _entry(key, record)
+def _newest_first(store: Path, record: Record) -> list[Path]:
+    entry = _entry(store, record)
     try:
         found = entry.parent.glob(f"{_digest(record['command'])}-*")
         return sorted(found, key=lambda path: -path.stat().st_mtime_ns)
@@ -85,9 +82,9 @@ def _newest_first(key: str, record: Record) -> list[Path]:
         return []
 
 
-def _entry(key: str, record: Record) -> Path:
+def _entry(store: Path, record: Record) -> Path:
     recipe = record["output"].partition("/")[0]
-    return folder(key) / f"{recipe}/{_digest(record['command'])}-{_digest(record)}"
+    return store / f"{recipe}/{_digest(record['command'])}-{_digest(record)}"
 
 
 def _digest(value: object) -> str:

@@ -1,13 +1,13 @@
 """What an ordinary torch extension is compiled with, as the environment's torch reports it."""
 
 import json
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 from toolpin import files
 from toolpin.activation.environment import Environment
 from toolpin.errors import ToolpinError
+from toolpin.host import process
 
 
 @dataclass(frozen=True)
@@ -25,11 +25,9 @@ def torch_flags(environment: Environment) -> TorchFlags:
     kept = environment.state / "torch-flags" / f"{environment.key}.json"
     if not kept.exists():
         probe = Path(__file__).with_name("torch_probe.py")
-        done = subprocess.run(
-            [environment.python, "-I", probe], env=environment.variables, capture_output=True
-        )
+        done = process.capture([environment.paths.python, "-I", probe], env=environment.variables)
         if done.returncode:
-            said = files.decode(done.stderr).strip().splitlines() or ["it said nothing"]
+            said = done.stderr.decode(errors="replace").strip().splitlines() or ["it said nothing"]
             raise ToolpinError(
                 f"the torch of `{environment.name}` cannot be imported: {said[-1]}",
                 hint=f"delete `{environment.prefix}` and run `toolpin install`",

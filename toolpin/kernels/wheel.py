@@ -10,7 +10,7 @@ import zipfile
 from pathlib import Path
 
 from toolpin import __version__, files
-from toolpin.install.kernels_package import NAME
+from toolpin.install.built_kernels import NAME
 from toolpin.kernels.package import Contents
 from toolpin.toolchain.model import Toolchain
 from toolpin.toolchain.versions import minor

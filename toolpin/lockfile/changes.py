@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from toolpin import console
 from toolpin.credentials import public
 from toolpin.lockfile.model import Lock, Locked
-from toolpin.toolchain import packages
+from toolpin.resolver import pins
 from toolpin.toolchain.model import TITLES
 
 
@@ -75,7 +75,7 @@ def _packages(locked: Locked | None) -> dict[tuple[str, str], _Package]:
     if not locked:
         return {}
     found = {}
-    toolchain = packages.read_toolchain(locked.conda, locked.platform, ())
+    toolchain = pins.read_toolchain(locked)
     for part, title in TITLES.items() if toolchain.torch else ():
         if version := toolchain.shown(part):
             found["toolchain", title] = _Package(version)

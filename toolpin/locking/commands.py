@@ -1,6 +1,7 @@
-"""The commands that change a workspace. Each leaves a consistent one, or changes nothing."""
+"""`add`, `remove`, `update` and `lock`. Each leaves a consistent workspace, or changes nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -8,136 +9,145 @@ from packaging.utils import canonicalize_name
 from toolpin.errors import ToolpinError, UsageError, did_you_mean
 from toolpin.lockfile import changes
 from toolpin.lockfile.changes import Change
-from toolpin.lockfile.model import Lock, require_sound, unmet_wishes
-from toolpin.locking import choose, commit
-from toolpin.locking.solve import settle
+from toolpin.lockfile.check import request_mismatch, require_valid
+from toolpin.lockfile.model import Lock
+from toolpin.locking import choose, pixi_lock
+from toolpin.locking.commit import commit
+from toolpin.locking.solve import solve
 from toolpin.manifest import dependencies, tool_table
+from toolpin.manifest.draft import Draft
 from toolpin.manifest.model import DEFAULT, Manifest
-from toolpin.manifest.specs import conda_entry, pypi_entry
-from toolpin.workspace import discovery
+from toolpin.manifest.specs import Entry, conda_entry, pypi_entry
+from toolpin.network.repodata import channel
+from toolpin.resolver import pins
+from toolpin.toolchain import packages
+from toolpin.workspace.model import Workspace
 
-_PACKAGES = {"torch": "pytorch", "nvcc": "cuda-nvcc", "g++": "gxx"}
 
-
-def open_manifest(environment: str | None = None) -> Manifest:
-    manifest = Manifest.read(discovery.find_manifest())
-    commit.check(manifest)
+def _checked_draft(workspace: Workspace, environment: str | None) -> Draft:
+    manifest = workspace.manifest
+    pixi_lock.check_manifest(workspace)
     for owner in tool_table.owners(manifest):
         tool_table.request(manifest, owner)
-    if environment is not None:
-        manifest.require(environment)
-    return manifest
+    manifest.require(DEFAULT if environment is None else environment)
+    return Draft(manifest)
 
 
-def apply(
-    before: Manifest, after: Manifest, command: Sequence[str] = ("lock",), *, dry_run: bool = False
+def _apply(
+    workspace: Workspace, draft: Draft, command: Sequence[str] = ("lock",), *, dry_run: bool = False
 ) -> list[Change]:
-    old = Lock.read(before.lock_path)
-    after, lock = settle(after, command)
+    old, new = workspace.lock, solve(workspace, draft, command)
     if not dry_run:
-        commit.commit(before, after, lock)
-    return changes.between(old, lock)
+        commit(workspace, draft, new)
+    return changes.between(old, new)
 
 
-def add(texts: Sequence[str], environment: str | None, pypi: bool, editable: bool) -> list[Change]:
+def add(
+    workspace: Workspace,
+    texts: Sequence[str],
+    environment: str | None,
+    base: Path,
+    *,
+    pypi: bool,
+    editable: bool,
+) -> list[Change]:
+    """Add dependencies. Local paths among `texts` start at the folder `base`."""
     if editable and not pypi:
         raise UsageError("`--editable` is for a local PyPI package", hint="add `--pypi`")
-    manifest = open_manifest(environment)
-    lock = Lock.read(manifest.lock_path)
-    from_conda = {name for locked in (lock.all() if lock else ()) for name in locked.conda}
+    draft, name = _checked_draft(workspace, environment), environment or DEFAULT
+    parts = workspace.lock.all() if workspace.lock else []
+    from_conda = {canonicalize_name(one) for locked in parts for one in locked.conda}
     entries = []
     for text in texts:
-        if pypi:
-            entry = pypi_entry(text, Path.cwd(), manifest.root, editable=editable)
-        else:
-            entry = conda_entry(text)
-        dependencies.require_not_toolchain(entry.name, entry.value, environment or DEFAULT)
-        details = entry.value if isinstance(entry.value, dict) else {}
+        entry = pypi_entry(text, base, draft.root, editable=editable) if pypi else conda_entry(text)
+        dependencies.require_not_toolchain(entry.name, entry.value, name)
+        details = entry.value if isinstance(entry.value, Mapping) else {}
         if editable and "path" not in details:
             raise UsageError(f"`{text}` is not a local path", hint="leave `--editable` out")
-        if (channel := details.get("channel")) and channel not in manifest.channels(
-            environment or DEFAULT
-        ):
-            raise ToolpinError(
-                f"`{channel}` is not a channel of this workspace",
-                hint=f"add it first, with `toolpin init --channel {channel}`",
-            )
+        if "channel" in details:
+            entry = _with_listed_channel(workspace, name, entry)
         entries.append(dependencies.rerouted(entry, from_conda))
-    return apply(manifest, dependencies.add(manifest, environment, entries))
+    dependencies.add(draft, environment, entries)
+    return _apply(workspace, draft)
 
 
-def remove(names: Sequence[str], environment: str | None, pypi: bool) -> list[Change]:
-    manifest = open_manifest(environment)
-    name = discovery.environment_name(manifest.path, environment)
-    return apply(
-        manifest, dependencies.remove(manifest, name, names, pypi, alone=environment is not None)
+def _with_listed_channel(workspace: Workspace, environment: str, entry: Entry) -> Entry:
+    """`entry`, with its channel named as the manifest names it."""
+    listed, wanted = workspace.manifest.channels(environment), entry.value["channel"]
+    urls = {name: channel(name, workspace.connection).base_url for name in (*listed, wanted)}
+    if found := next((name for name in listed if urls[name] == urls[wanted]), None):
+        return replace(entry, value={**entry.value, "channel": found})
+    raise ToolpinError(
+        f"`{wanted}` is not a channel of this workspace",
+        hint=f"add it first, with `toolpin init --channel {wanted}`",
     )
 
 
-def update(names: Sequence[str], environment: str | None, dry_run: bool) -> list[Change]:
+def remove(
+    workspace: Workspace, names: Sequence[str], environment: str | None, pypi: bool
+) -> list[Change]:
+    draft, name = _checked_draft(workspace, environment), workspace.environment_name(environment)
+    dependencies.remove(draft, name, names, pypi, alone=environment is not None)
+    return _apply(workspace, draft)
+
+
+def update(
+    workspace: Workspace, names: Sequence[str], environment: str | None, dry_run: bool
+) -> list[Change]:
     """Move `names` to their newest versions; with none, everything, the toolchain included."""
-    before = manifest = open_manifest(environment)
-    if not names or any(map(dependencies.is_toolchain_part, names)):
-        owners = tool_table.owners(manifest)
-        if environment is not None:
-            owners = [
-                owner for owner in owners if owner == tool_table.owner_of(manifest, environment)
-            ]
-        for owner in owners:
-            manifest = choose.pin(manifest, owner, tool_table.request(manifest, owner))
-    locked = [_locked_name(before, environment, name) for name in names]
-    only = ["--environment", environment] if environment is not None else []
-    return apply(before, manifest, ["update", *only, *locked], dry_run=dry_run)
-
-
-def _locked_name(manifest: Manifest, environment: str | None, name: str) -> str:
-    lock = Lock.read(manifest.lock_path)
+    draft = _checked_draft(workspace, environment)
+    if not names or any(map(packages.flag_for, names)):
+        for owner in tool_table.owners(draft):
+            if environment is None or owner == tool_table.owner_of(draft, environment):
+                choose.pin(workspace, draft, owner, tool_table.request(draft, owner))
     known = {
         canonicalize_name(one): one
-        for locked in (lock.all() if lock else ())
+        for locked in (workspace.lock.all() if workspace.lock else ())
         if environment in (None, locked.environment)
         for one in (*locked.conda, *locked.pypi)
     }
-    if found := known.get(canonicalize_name(_PACKAGES.get(name.lower(), name))):
-        return found
-    hint = did_you_mean(name, list(known.values())) or "`toolpin add` adds a package"
-    raise ToolpinError(f"`{name}` is not in the lock", hint=hint)
+    command = ["update", *(["--environment", environment] if environment is not None else [])]
+    for name in names:
+        keys = map(canonicalize_name, (name, packages.locked_name(name) or name))
+        if not (found := next(filter(None, map(known.get, keys)), None)):
+            hint = did_you_mean(name, list(known.values())) or "`toolpin add` adds a package"
+            raise ToolpinError(f"`{name}` is not in the lock", hint=hint)
+        command.append(found)
+    return _apply(workspace, draft, command, dry_run=dry_run)
 
 
-def lock(before: Manifest, dry_run: bool) -> list[Change]:
-    """Lock what the manifest says, choosing afresh only a toolchain whose request has changed."""
-    manifest = before
-    present = Lock.read(manifest.lock_path)
-    for owner in tool_table.owners(before):
-        if present and _outgrown(before, present, owner):
-            request = tool_table.request(before, owner)
-            held = choose.locked_toolchains(before, owner)
-            frameworks = tool_table.frameworks(before, owner)
-            manifest = choose.pin(manifest, owner, request, held, frameworks)
-    return apply(before, manifest, dry_run=dry_run)
+def lock(workspace: Workspace, environment: str | None, dry_run: bool) -> list[Change]:
+    """Lock the manifest. A toolchain is chosen again only if its request has changed."""
+    draft, saved = _checked_draft(workspace, environment), workspace.manifest
+    for owner in tool_table.owners(saved):
+        if workspace.lock and _request_change(saved, workspace.lock, owner):
+            held = choose.locked_toolchains(saved, workspace.lock, owner)
+            request = tool_table.request(saved, owner)
+            choose.pin(workspace, draft, owner, request, held, tool_table.frameworks(saved, owner))
+    return _apply(workspace, draft, dry_run=dry_run)
 
 
-def check(manifest: Manifest) -> None:
+def check(workspace: Workspace, environment: str | None) -> None:
     """Raise unless the lock satisfies the manifest, the request and the rules."""
-    present = Lock.read(manifest.lock_path)
-    if not present or not commit.is_current(manifest):
+    manifest, present = _checked_draft(workspace, environment), workspace.lock
+    if not present or not pixi_lock.is_up_to_date(workspace):
         state = "does not satisfy the manifest" if present else "is missing"
         raise ToolpinError(f"`pixi.lock` {state}", hint="run `toolpin lock`")
-    require_sound(manifest, present)
+    require_valid(manifest, present)
     for owner in tool_table.owners(manifest):
-        if complaint := _outgrown(manifest, present, owner):
-            raise complaint
+        if error := _request_change(manifest, present, owner):
+            raise error
 
 
-def _outgrown(manifest: Manifest, lock: Lock, owner: str) -> ToolpinError | None:
+def _request_change(manifest: Manifest, lock: Lock, owner: str) -> ToolpinError | None:
     """How an edited `[tool.toolpin]` asks for something other than the locked toolchain."""
     request = tool_table.request(manifest, owner)
     for platform in request.platform:
         locked = lock.get(owner, platform)
-        if not locked or "pytorch" not in locked.conda:
+        if not locked or not pins.read_toolchain(locked).torch:
             return ToolpinError(
                 f"`{owner}` has no toolchain locked for {platform}", hint="run `toolpin lock`"
             )
-        if unmet := unmet_wishes(manifest, locked, request):
-            return unmet
+        if mismatch := request_mismatch(manifest, locked, request):
+            return mismatch
     return None

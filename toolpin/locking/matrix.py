@@ -1,26 +1,24 @@
 """The toolchains that could be locked for a target."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from toolpin import console
 from toolpin.locking.target_defaults import with_defaults
-from toolpin.manifest import draft, tool_table
-from toolpin.manifest.model import DEFAULT, Manifest
+from toolpin.manifest import tool_table
+from toolpin.manifest.model import DEFAULT, DEFAULT_CHANNEL
 from toolpin.network.repodata import Channels
 from toolpin.resolver import reasons
 from toolpin.resolver.search import Resolver
 from toolpin.toolchain.model import Toolchain
 from toolpin.toolchain.request import Request
-from toolpin.workspace import discovery
+from toolpin.workspace.model import Workspace
 
 
 def lockable(
-    asked: Request, channels: Sequence[str]
+    workspace: Workspace, asked: Request, channels: Sequence[str]
 ) -> tuple[Request, list[tuple[str, Toolchain]]]:
     """The whole request, and the best toolchain around each torch build, with its platform."""
-    path = discovery.manifest_above(Path.cwd())
-    manifest = Manifest.read(path) if path else draft.new_manifest(Path.cwd(), [])
+    manifest = workspace.manifest
     owner = tool_table.owner_of(manifest, DEFAULT)
     # A workspace's target counts, but not its versions: the point is to see the others.
     stored = tool_table.request(manifest, owner) if owner else Request()
@@ -28,11 +26,13 @@ def lockable(
     request = with_defaults(
         asked.over(target), manifest, DEFAULT, from_host=not owner or stored.cpu
     )
-    names = channels or manifest.channels(DEFAULT)
+    names = channels or manifest.channels(DEFAULT) or [DEFAULT_CHANNEL]
     found = []
     with console.progress("Trying toolchains"):
         for platform in request.platform:
-            resolver = Resolver(Channels(names, platform, manifest.root, manifest.exclude_newer))
+            resolver = Resolver(
+                Channels(names, platform, workspace.connection, manifest.exclude_newer)
+            )
             toolchains = list(resolver.search(request).toolchains())
             if not toolchains:
                 reasons.choose(resolver, request)  # Raises, with the reason.

@@ -1,184 +1,181 @@
-"""From a changed manifest to one that locks.
+"""Locking a changed manifest.
 
-pixi solves conda first and PyPI second, and never goes back. Where the second step fails for
-something that the first could have given, the manifest gains that line, said aloud, and pixi
-tries again.
+pixi solves conda first and PyPI second, and never goes back. If the PyPI solve fails and a conda
+package would fix it, toolpin adds that package, tells the user and tries again.
 """
 
-import re
 from collections.abc import Mapping, Sequence
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from rattler import MatchSpec
 
 from toolpin import console
 from toolpin.errors import ToolpinError
 from toolpin.host import detect
-from toolpin.lockfile.model import Lock, require_sound, with_toolchains
-from toolpin.locking import choose, commit
+from toolpin.lockfile.check import require_valid, with_toolchains
+from toolpin.lockfile.model import Lock
+from toolpin.locking import choose, pixi_lock
 from toolpin.locking.constraints import resolver_for
-from toolpin.manifest import dependencies, pypi_names, tool_table
-from toolpin.manifest.draft import Editor
-from toolpin.manifest.model import DEFAULT, Manifest
-from toolpin.manifest.specs import CONDA, PYPI, Entry, as_conda, build_requirements
+from toolpin.manifest import dependencies, tool_table
+from toolpin.manifest.draft import Draft
+from toolpin.manifest.model import CONDA, DEFAULT, PYPI, Manifest
+from toolpin.manifest.specs import Entry, as_conda, build_requirements, public_specifier
 from toolpin.pixi import name_map
-from toolpin.pixi.run import PixiError
+from toolpin.pixi.messages import PixiError
 from toolpin.resolver import reasons
 from toolpin.resolver.search import Resolver
+from toolpin.toolchain import packages, pypi_names
+from toolpin.toolchain.markers import marker_values
 from toolpin.toolchain.model import Toolchain
+from toolpin.toolchain.refusal import Refusal
+from toolpin.toolchain.request import Request, parse_request
 from toolpin.toolchain.versions import minor
+from toolpin.workspace.model import Workspace
 
 _MOST_ATTEMPTS = 8
-_SPECIFIER = r"(?:[<>=!~]=?[\w.*+]*[\w*](?:, ?(?=[<>=!~]))?)+"
+_BUILD_TOOLS = {"poetry": "poetry-core", "mesonpy": "meson-python"}
+"""The packages of build backends whose module has another name."""
 
 
-def settle(manifest: Manifest, command: Sequence[str] = ("lock",)) -> tuple[Manifest, Lock]:
-    """The manifest and lock to write. Nothing is written yet."""
-    manifest = _with_build_tools(name_map.equip(manifest))
+def solve(workspace: Workspace, manifest: Draft, command: Sequence[str] = ("lock",)) -> Lock:
+    """Complete `manifest` until it locks, and return its lock. Nothing is saved."""
+    add_pypi_options(manifest)
+    _add_build_tools(workspace, manifest)
     for attempts_left in reversed(range(_MOST_ATTEMPTS)):
+        before = manifest.text
         try:
-            lock = commit.solve(manifest, command)
+            lock = pixi_lock.lock_for(workspace, manifest, command)
         except PixiError as error:
-            mended = _mend(manifest, " ".join(error.output.replace("│", " ").split()))
-            if not attempts_left or mended.text == manifest.text:
-                raise _explained(manifest, error) from error
+            if attempts_left:
+                _fix(workspace, manifest, error)
+            if manifest.text == before:
+                raise _explained(workspace, manifest, error) from error
         else:
-            mended = _with_companions(manifest, lock)
-            if not attempts_left or mended.text == manifest.text:
+            if attempts_left:
+                _add_companions(manifest, lock)
+            if manifest.text == before:
                 break
-        manifest = mended
-    require_sound(manifest, lock)
-    return manifest, lock
+    require_valid(manifest, lock)
+    return lock
 
 
-def _supply(manifest: Manifest, environment: str, entry: Entry, why: str) -> Manifest:
-    """Add a conda dependency for `environment`, narrowing the one of that name if there is one."""
+def add_pypi_options(manifest: Draft) -> None:
+    """Make PyPI packages use the toolchain's torch, and build against it."""
+    using = manifest.environments_with_pypi
+    for owner in filter(None, dict.fromkeys(tool_table.owner_of(manifest, one) for one in using)):
+        keys = ["feature", tool_table.feature_name(owner), "pypi-options"]
+        if "no-build-isolation" not in manifest.table(manifest.pixi, *keys):
+            comment = "Source packages build against the locked torch."
+            manifest.update(keys, {"no-build-isolation": True}, comment=comment)
+    if using:
+        name_map.declare(manifest, (one for name in using for one in manifest.channels(name)))
+
+
+def _add_conda(manifest: Draft, environment: str, entry: Entry, why: str) -> None:
+    """Add a conda dependency for `environment`, or narrow the one of that name."""
     alone = environment if len(manifest.environments) > 1 else None
     feature = manifest.feature(dependencies.own_feature(alone) if alone else DEFAULT)
     present = manifest.table(feature, CONDA).get(entry.name)
     if present is not None and (not isinstance(present, str) or entry.value in ("*", present)):
-        return manifest
+        return
     if present not in (None, "*"):
         if entry.value in present:
-            return manifest
+            return
         entry = Entry(CONDA, entry.name, f"{present},{entry.value}")
     console.note(f"adding `{entry.name} {entry.value}` from conda, {why}".replace(" *`", "`"))
-    return dependencies.add(manifest, alone, [entry])
+    dependencies.add(manifest, alone, [entry])
 
 
-def _with_build_tools(manifest: Manifest) -> Manifest:
+def _add_build_tools(workspace: Workspace, manifest: Draft) -> None:
     """Without isolation, what a local package's build requires must be in the environment."""
+    platform = detect.conda_platform()
     for environment in manifest.environments:
-        if not tool_table.owner_of(manifest, environment):
+        if not (owner := tool_table.owner_of(manifest, environment)):
             continue
-        for package, value in dict(name_map.entries(manifest, environment)).items():
+        python = manifest.dependencies(tool_table.feature_name(owner), platform).get("python")
+        values = marker_values(platform, minor(str(python).lstrip("=")))
+        for package, value in manifest.pypi_dependencies(environment).items():
             if isinstance(value, Mapping) and "path" in value:
                 for tool in build_requirements(manifest.root / str(value["path"])):
-                    manifest = _with_tool(manifest, environment, tool, package)
-    return manifest
+                    if not tool.marker or tool.marker.evaluate(values):
+                        _add_tool(workspace, manifest, environment, tool, f"`{package}`")
 
 
-def _with_tool(manifest: Manifest, environment: str, tool: str, package: str) -> Manifest:
-    platform = detect.conda_platform()
+def _add_tool(
+    workspace: Workspace, manifest: Draft, environment: str, tool: Requirement, package: str
+) -> None:
+    platform, pypi_name = detect.conda_platform(), canonicalize_name(tool.name)
+    conda_name = pypi_names.conda_name(pypi_name)
     declared = {
         canonicalize_name(name)
         for feature in manifest.features(environment)
         for table in (CONDA, PYPI)
         for name in manifest.dependencies(feature, platform, table)
     }
-    if {tool, pypi_names.conda_name(tool)} & declared or platform not in manifest.platforms(
-        environment
-    ):
-        return manifest
-    resolver = resolver_for(manifest, environment, platform)
-    for name in dict.fromkeys([pypi_names.conda_name(tool), tool.replace("-", "_")]):
-        if resolver.records(name):
-            return _supply(
-                manifest, environment, Entry(CONDA, name, "*"), f"which `{package}` needs to build"
-            )
-    return manifest
+    if {pypi_name, conda_name} & declared or platform not in manifest.platforms(environment):
+        return
+    resolver = resolver_for(workspace, manifest, environment, platform)
+    if name := next(filter(resolver.records, (conda_name, pypi_name.replace("-", "_"))), None):
+        entry = Entry(CONDA, name, public_specifier(str(tool.specifier)) or "*")
+        _add_conda(manifest, environment, entry, f"which {package} needs to build")
 
 
-def _failed_environment(output: str) -> str:
-    found = re.search(r"requirements of environment '([\w-]+)'", output)
-    return found[1] if found else DEFAULT
+def _fix(workspace: Workspace, manifest: Draft, error: PixiError) -> None:
+    """Change `manifest` so that `error` goes away, if toolpin knows how."""
+    if names := error.misnamed_package:
+        _rename(manifest, *names)
+    elif module := error.missing_module:
+        tool = Requirement(_BUILD_TOOLS.get(module, module.strip("_")))
+        _add_tool(workspace, manifest, error.environment, tool, "a source package")
+    else:
+        for name, pinned in error.clashing_conda_packages:
+            wanted = [one for one in error.specifiers_for(name) if one != f"=={pinned}"]
+            if wanted and not packages.flag_for(name) and not pypi_names.is_cuda_runtime(name):
+                entry = as_conda(name, wanted[-1])
+                _add_conda(manifest, error.environment, entry, "which a PyPI package requires")
+                break
 
 
-def _mend(manifest: Manifest, output: str) -> Manifest:
-    environment = _failed_environment(output)
-    if found := re.search(
-        r"metadata name `([\w.-]+)` does not match given name `([\w.-]+)`", output
-    ):
-        return _renamed(manifest, found[2], found[1])
-    if found := re.search(r"No module named '(\w+)", output):
-        tool = {"poetry": "poetry-core", "mesonpy": "meson-python"}.get(found[1], found[1])
-        return _with_tool(manifest, environment, canonicalize_name(tool), "a source package")
-    for name, pinned in re.findall(
-        r"([\w.-]+)==([\w.]*\w)", output.partition("causing a conflict")[2]
-    ):
-        wishes = re.findall(rf"(?:depends? on|require) {re.escape(name)}({_SPECIFIER})", output)
-        wish = next((one for one in reversed(wishes) if one != f"=={pinned}"), None)
-        if (
-            wish
-            and not dependencies.is_toolchain_part(name)
-            and not pypi_names.is_cuda_runtime(name)
-        ):
-            entry = as_conda(name, wish.replace(" ", ""))
-            return _supply(manifest, environment, entry, "which a PyPI package requires")
-    return manifest
-
-
-def _renamed(manifest: Manifest, guessed: str, real: str) -> Manifest:
-    """A package given by path or URL says its name only once it is built."""
-    editor = Editor(manifest)
+def _rename(manifest: Draft, guessed: str, real: str) -> None:
+    """A package given by path or URL tells its name only once it is built."""
     for place in ([], *(["feature", name] for name in manifest.table(manifest.pixi, "feature"))):
         if value := manifest.table(manifest.pixi, *place, PYPI).get(guessed):
-            editor.update([*place, PYPI], {real: value}, remove=[guessed])
-    return editor.manifest
+            manifest.update([*place, PYPI], {real: value}, remove=[guessed])
 
 
-def _with_companions(manifest: Manifest, lock: Lock) -> Manifest:
-    """Take from conda the torchvision or torchaudio that some PyPI package has pulled in."""
+def _add_companions(manifest: Draft, lock: Lock) -> None:
+    """Take from conda the torchvision or torchaudio that some PyPI package depends on."""
+    why = "which a PyPI package needs, to match the locked torch"
     for locked, _ in with_toolchains(manifest, lock):
-        # triton is not linked against torch, and conda has it only for some.
-        for name in sorted(filter(pypi_names.is_companion, locked.pypi.keys() - {"triton"})):
-            manifest = _supply(
-                manifest,
-                locked.environment,
-                Entry(CONDA, name, "*"),
-                "which a PyPI package needs, to match the locked torch",
-            )
-    return manifest
+        # triton is not linked against torch, and conda has it only for some releases.
+        for name in sorted(locked.pypi.keys() - {"triton"}):
+            if packages.companion(name) == name:
+                _add_conda(manifest, locked.environment, Entry(CONDA, name, "*"), why)
 
 
-def _explained(manifest: Manifest, error: PixiError) -> ToolpinError:
+def _explained(workspace: Workspace, manifest: Manifest, error: PixiError) -> ToolpinError:
     """For a conda clash, the resolver's few lines in place of the solver's tree."""
-    output = " ".join(error.output.replace("│", " ").replace("-\n", "-").split())
-    environment = _failed_environment(output)
+    environment = error.environment
     if not (owner := tool_table.owner_of(manifest, environment)):
         return error
-    init = tool_table.init_command(owner)
-    if wish := re.search(rf"(?:depends? on|require) torch({_SPECIFIER})", output):
-        error.hint = (
-            f"it needs another torch: run `{init} --torch '{wish[1].replace(' ', '')}'` first"
-        )
-    elif absent := re.search(r"([\w.-]+) was not found in the package registry", output):
-        error.hint = f"the index has no package `{absent[1]}`; check the name"
-    if "solve requirements of environment" not in output:
-        return error
+    flag = tool_table.environment_flag(owner)
+    if wanted := error.specifiers_for("torch"):
+        advice = ("it needs another torch: run ", Request(torch=wanted[0]), " first")
+        return Refusal(error.message, *advice, arguments=flag)
+    if absent := error.unknown_package:
+        error.hint = f"the index has no package `{absent}`; check the name"
     request = tool_table.request(manifest, owner)
-    for platform in request.platform:
-        held = choose.locked_toolchains(manifest, owner).get(platform)
-        resolver = resolver_for(manifest, environment, platform)
+    for platform in request.platform if error.is_conda_clash else ():
+        held = choose.locked_toolchains(manifest, workspace.lock, owner).get(platform)
+        resolver = resolver_for(workspace, manifest, environment, platform)
         _require_satisfiable(resolver)
         choice = reasons.choose(resolver, request, held)
-        if held and (moves := _flags_between(held, choice.toolchain)):
+        if held and (step := _request_between(held, choice.toolchain)):
             passed = choice.passed_over
-            why = next((one.reason for one in passed if "clash" in one.reason), "it cannot be had")
-            return ToolpinError(
-                f"`{environment}` has {reasons.headline(held)}, and {why}",
-                hint=f"`{init} {moves}` moves it to a toolchain that fits",
-            )
+            why = next((r.reason for r in passed if "clash" in r.reason), "it is not available")
+            message = f"`{environment}` has {reasons.headline(held)}, and {why}"
+            return Refusal(message, step, " moves it to a toolchain that fits", arguments=flag)
     return error
 
 
@@ -196,10 +193,10 @@ def _require_satisfiable(resolver: Resolver) -> None:
             )
 
 
-def _flags_between(old: Toolchain, new: Toolchain) -> str:
+def _request_between(old: Toolchain, new: Toolchain) -> Request | None:
     """The one flag that takes `old` towards `new`: the other parts follow from it."""
     for flag, part in (("torch", "torch"), ("cuda", "nvcc"), ("gcc", "gcc"), ("python", "python")):
         before, after = (minor(getattr(one, part) or "0") for one in (old, new))
         if before != after:
-            return f"--{flag} {after}"
-    return ""
+            return parse_request({flag: after})
+    return None

@@ -1,37 +1,23 @@
 """Adding the user's dependencies to a manifest, and taking them out."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from toolpin import console
 from toolpin.errors import ToolpinError, did_you_mean
-from toolpin.manifest import presets, pypi_names, tool_table
-from toolpin.manifest.draft import Editor
-from toolpin.manifest.model import DEFAULT, Manifest
-from toolpin.manifest.specs import CONDA, PYPI, Entry, as_conda
-from toolpin.toolchain import packages
-
-_FLAGS = {
-    **dict.fromkeys(("torch", "pytorch", "pytorch-gpu", "pytorch-cpu", "libtorch"), "torch"),
-    **dict.fromkeys(("cuda-version", "cuda-nvcc", "cudatoolkit", "pytorch-cuda"), "cuda"),
-    **dict.fromkeys(("gcc", "gxx", "gcc_linux-64", "gxx_linux-64"), "gcc"),
-    "nvcc": "cuda",
-    "g++": "gcc",
-    "python": "python",
-    "sysroot_linux-64": "glibc",
-}
-
-
-def is_toolchain_part(name: str) -> bool:
-    return name.lower() in _FLAGS
+from toolpin.manifest import presets, tool_table
+from toolpin.manifest.draft import Draft
+from toolpin.manifest.model import CONDA, DEFAULT, PYPI, Manifest
+from toolpin.manifest.specs import Entry, as_conda
+from toolpin.resolver import pins
+from toolpin.toolchain import packages, pypi_names
 
 
 def require_not_toolchain(name: str, value: object, environment: str) -> None:
     init = tool_table.init_command(environment)
-    if flag := _FLAGS.get(name.lower()):
+    if flag := packages.flag_for(name):
         version = value if isinstance(value, str) and value != "*" else "VERSION"
         raise ToolpinError(
             f"`{name}` is part of the toolchain, which is chosen as a whole",
@@ -44,14 +30,21 @@ def require_not_toolchain(name: str, value: object, environment: str) -> None:
         )
 
 
-def rerouted(entry: Entry, from_conda: Iterable[str]) -> Entry:
-    """A PyPI requirement goes to conda if it must match torch, or conda provides it anyway."""
+def rerouted(entry: Entry, from_conda: Container[str]) -> Entry:
+    """Send a PyPI requirement to conda if it must match torch, or if conda provides it anyway.
+
+    `from_conda` has the canonical names of the environment's conda packages.
+    """
     version = entry.value.get("version") if isinstance(entry.value, Mapping) else entry.value
     twin = pypi_names.conda_name(entry.name)
-    provided = any(_same(twin, name) for name in from_conda) and pypi_names.provides_module(twin)
+    provided = canonicalize_name(twin) in from_conda and pypi_names.provides_module(twin)
     # conda has no extras; left on PyPI, the entry is still satisfied by conda's package.
     provided = provided and not (isinstance(entry.value, Mapping) and "extras" in entry.value)
-    if entry.table == PYPI and version and (pypi_names.is_companion(entry.name) or provided):
+    if (
+        entry.table == PYPI
+        and version
+        and (packages.companion(entry.name) == entry.name or provided)
+    ):
         why = "which has it already" if provided else "so that it matches the locked torch"
         console.note(f"`{entry.name}` comes from conda, {why}")
         return as_conda(entry.name, version)
@@ -63,18 +56,19 @@ def own_feature(environment: str) -> str:
     return "default-only" if environment == DEFAULT else environment
 
 
-def add(manifest: Manifest, environment: str | None, entries: Sequence[Entry]) -> Manifest:
-    """Add to every environment, or to `environment` alone."""
-    editor = Editor(manifest)
+def add(manifest: Draft, environment: str | None, entries: Sequence[Entry]) -> None:
+    """Add dependencies to every environment, or to `environment` alone."""
     place: list[str] = []
     if environment is not None:
         place = ["feature", own_feature(environment)]
-        editor.extend(manifest.features_key(environment), place[1:])
-    for entry in entries:
-        table = editor.manifest.table(editor.manifest.pixi, *place, entry.table)
-        key = next((key for key in table if _same(key, entry.name)), entry.name)
-        editor.update([*place, entry.table], {key: _merged(table.get(key), entry.value)})
-    return editor.manifest
+        manifest.extend(manifest.features_key(environment), place[1:])
+    for table in dict.fromkeys(entry.table for entry in entries):
+        values = dict(manifest.table(manifest.pixi, *place, table))
+        keys = {canonicalize_name(key): key for key in values}
+        for entry in (one for one in entries if one.table == table):
+            key = keys.setdefault(canonicalize_name(entry.name), entry.name)
+            values[key] = _merged(values.get(key), entry.value)
+        manifest.update([*place, table], values)
 
 
 def _merged(present: Any, given: Any) -> Any:
@@ -90,10 +84,9 @@ def _merged(present: Any, given: Any) -> Any:
 
 
 def remove(
-    manifest: Manifest, environment: str, wanted: Sequence[str], pypi: bool, alone: bool = False
-) -> Manifest:
-    """With `alone`, only what no other environment has through the same line may go."""
-    editor = Editor(manifest)
+    manifest: Draft, environment: str, wanted: Sequence[str], pypi: bool, alone: bool = False
+) -> None:
+    """Remove dependencies. With `alone`, refuse a line that another environment uses too."""
     listed = list(_listed(manifest, environment, [PYPI] if pypi else [CONDA, PYPI]))
     for name in wanted:
         found = [(keys, key) for keys, key in listed if _same(key, name)]
@@ -118,21 +111,20 @@ def remove(
                     f"`{name}` is shared by the environments {', '.join(users)}",
                     hint="leave `-e` out to remove it from all of them",
                 )
-            editor.update(keys, {}, remove=[key])
+            manifest.update(keys, {}, remove=[key])
     if owner := tool_table.owner_of(manifest, environment):
         kept = [
             preset.name
             for preset in tool_table.frameworks(manifest, owner)
-            if not any(_same(Requirement(preset.pypi[0]).name, name) for name in wanted)
+            if not any(_same(preset.package, name) for name in wanted)
         ]
-        set_frameworks(editor, owner, kept)
-    return editor.manifest
+        set_frameworks(manifest, owner, kept)
 
 
-def set_frameworks(editor: Editor, owner: str, frameworks: Iterable[str]) -> None:
+def set_frameworks(manifest: Draft, owner: str, frameworks: Iterable[str]) -> None:
     chosen = list(dict.fromkeys(presets.find(name).name for name in frameworks))
     values = {"with": chosen} if chosen else {}
-    editor.update(tool_table.keys_of(owner), values, remove=["with"], absolute=True)
+    manifest.update(tool_table.keys_of(owner), values, remove=["with"], absolute=True)
 
 
 def _listed(
@@ -144,10 +136,10 @@ def _listed(
         head = [] if feature == DEFAULT else ["feature", feature]
         targets = manifest.table(manifest.feature(feature), "target")
         for place in (head, *([*head, "target", target] for target in targets)):
-            pins = feature in toolchains and place != head
+            is_pins = feature in toolchains and place != head
             for table in tables:
                 for key in manifest.table(manifest.pixi, *place, table):
-                    if not (pins and table == CONDA and key in packages.pinned_names(place[-1])):
+                    if not (is_pins and table == CONDA and key in pins.pinned_names(place[-1])):
                         yield [*place, table], key
 
 

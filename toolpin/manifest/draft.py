@@ -1,37 +1,38 @@
-"""Changing a manifest's text while keeping every line and comment that is not toolpin's."""
+"""Editing a manifest while keeping every line and comment that toolpin does not change."""
 
-import re
+import copy
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import tomlkit
+from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import InlineTable, Table
 
+from toolpin.errors import ToolpinError
 from toolpin.manifest.model import Manifest
 
-DEFAULT_CHANNEL = "conda-forge"
+Keys = tuple[str, ...]
 
 
-def new_manifest(folder: Path, channels: Sequence[str]) -> Manifest:
-    # pixi puts the name into the path of a detached environment, where compilers must read it.
-    name = re.sub(r"[^a-z0-9_]+", "-", folder.name.lower()).strip("-")[:40] or "workspace"
-    workspace = {"name": name, "channels": list(channels) or [DEFAULT_CHANNEL], "platforms": []}
-    text = tomlkit.dumps({"workspace": workspace, "dependencies": {}, "tasks": {}})
-    return Manifest(folder / "pixi.toml", text)
+class Draft(Manifest):
+    """A copy of a manifest that can be edited. Keys start at pixi's root unless `absolute`.
 
-
-class Editor:
-    """A manifest being changed. Keys are given from pixi's root unless `absolute`."""
+    Each edit changes both the data and the text's table, so nothing is parsed a second time.
+    """
 
     def __init__(self, manifest: Manifest) -> None:
-        self._path = manifest.path
-        self._prefix = manifest.pixi_keys
-        self._text = manifest.text
+        super().__init__(manifest.path, manifest.text, copy.deepcopy(manifest.data))
+        self._documents: list[tomlkit.TOMLDocument] = []
+        """The original text, from the first edit on, and then each table that was appended."""
+        self._tables: dict[Keys, list[Any]] = {}
+        """The tables of those documents. TOML lets one table be written in several places."""
 
     @property
-    def manifest(self) -> Manifest:
-        return Manifest(self._path, self._text)
+    def text(self) -> str:
+        if not self._documents:
+            return self._text
+        *earlier, last = map(tomlkit.dumps, self._documents)
+        return "".join(text.rstrip("\n") + "\n\n" for text in earlier if text.strip()) + last
 
     def update(
         self,
@@ -42,68 +43,115 @@ class Editor:
         absolute: bool = False,
         comment: str | None = None,
     ) -> None:
-        """Set `values` in the table at `keys`, and take out those of `remove` that are not set."""
-        path = [*(() if absolute else self._prefix), *keys]
-        document = tomlkit.parse(self._text)
-        table: Any = document
-        found = 0
-        while found < len(path) and path[found] in table:
-            table, found = table[path[found]], found + 1
-        if found == len(path) and self._has_header_or_values(table, path):
-            _assign(table, values, remove)
-            self._text = tomlkit.dumps(document)
-        elif not values:
+        """Set `values` in the table at `keys`, and delete the keys of `remove` that are not set."""
+        path = (*(() if absolute else self.pixi_keys), *keys)
+        present = self.table(self.data, *path)
+        removed = [key for key in remove if key in present and key not in values]
+        changed = {k: v for k, v in values.items() if k not in present or present[k] != v}
+        if not removed and not changed:
             return
-        elif isinstance(table, InlineTable):
-            for key in path[found:]:
-                table = table.setdefault(key, tomlkit.inline_table())
-            _assign(table, values, ())
-            self._text = tomlkit.dumps(document)
-        else:
-            self._append(path, values, comment)
+        self._parse()
+        data = self.data
+        for key in path:
+            data = data.setdefault(key, {})
+        new = {}
+        for key in removed:
+            self._delete(path, key)
+            del data[key]
+        for key, value in changed.items():
+            holders = self._holders(path, key)
+            if holders and not isinstance(holders[0][key], Table):
+                holders[0][key] = _item(value)
+            else:
+                self._delete(path, key)
+                new[key] = value
+        if new:
+            self._insert(path, new, comment)
+        data.update(copy.deepcopy(changed))
+        for key in changed:
+            self._tables.pop((*path, key), None)
+            self._index((*path, key), self._holders(path, key)[0][key])
 
-    def _has_header_or_values(self, table: Any, path: Sequence[str]) -> bool:
-        header = rf"^\s*\[\s*{re.escape('.'.join(map(_key, path)))}\s*\]"
-        if isinstance(table, InlineTable) or re.search(header, self._text, re.MULTILINE):
-            return True
-        subtables = [v for v in table.values() if isinstance(v, Mapping)]
-        return not table or len(subtables) < len(table) or isinstance(subtables[0], InlineTable)
+    def extend(self, keys: Sequence[str], items: Iterable[str], *, front: bool = False) -> None:
+        """Add to the list at `keys` those of `items` that it lacks."""
+        *parents, key = (*self.pixi_keys, *keys)
+        present = self.table(self.data, *parents).get(key)
+        if present is None:
+            self.update(keys[:-1], {key: list(items)})
+        elif not isinstance(present, list):
+            raise self.wrong(key, "a list")
+        elif new := [item for item in dict.fromkeys(items) if item not in present]:
+            self._parse()
+            for array in (present, self._holders(tuple(parents), key)[0][key]):
+                for index, item in enumerate(new):
+                    array.insert(index if front else len(array), item)
 
-    def _append(self, path: Sequence[str], values: Mapping[str, Any], comment: str | None) -> None:
+    def _parse(self) -> None:
+        try:
+            if not self._documents:
+                self._add_document(self._text)
+        except TOMLKitError as error:
+            raise ToolpinError(
+                f"cannot edit `{self.path}`: {error}", hint="fix that line"
+            ) from None
+
+    def _add_document(self, text: str) -> None:
+        self._documents.append(document := tomlkit.parse(text))
+        self._index((), document)
+
+    def _index(self, path: Keys, item: Any) -> None:
+        if isinstance(item, tomlkit.TOMLDocument | Table | InlineTable):
+            self._tables.setdefault(path, []).append(item)
+            for key, inner in _body(item):
+                if key is not None:
+                    self._index((*path, key.key), inner)
+
+    def _holders(self, path: Keys, key: str) -> list[Any]:
+        return [table for table in self._tables.get(path, ()) if key in table]
+
+    def _delete(self, path: Keys, key: str) -> None:
+        for table in self._holders(path, key):
+            del table[key]
+        self._tables.pop((*path, key), None)
+
+    def _insert(self, path: Keys, values: Mapping[str, Any], comment: str | None) -> None:
+        """Add new keys to the table at `path`. If the text has no such table, add that too."""
+        for table in filter(_takes_keys, self._tables.get(path, ())):
+            _append_keys(table, values)
+            return
+        depth = max(n for n in range(len(path) + 1) if path[:n] in self._tables)
+        if isinstance(parent := self._tables[path[:depth]][0], InlineTable):
+            for key in reversed(path[depth + 1 :]):
+                values = {key: values}
+            parent[path[depth]] = _item(values)
+            self._index(path[: depth + 1], parent[path[depth]])
+            return
         # As text: tomlkit would put a new table between a comment and the table that it is about.
         lines = [f"# {line}" for line in (comment or "").splitlines()]
         lines.append(f"[{'.'.join(map(_key, path))}]")
         lines += (f"{_key(key)} = {_item(value).as_string()}" for key, value in values.items())
-        self._text = (self._text.rstrip("\n") + "\n\n" + "\n".join(lines) + "\n").lstrip("\n")
-
-    def extend(self, keys: Sequence[str], items: Iterable[str], *, front: bool = False) -> None:
-        """Add to the list at `keys` whichever of `items` it lacks."""
-        document = tomlkit.parse(self._text)
-        array: Any = document
-        for key in (*self._prefix, *keys):
-            array = array.get(key) if array is not None else None
-        if array is None:
-            self.update(keys[:-1], {keys[-1]: list(items)})
-            return
-        for index, item in enumerate(item for item in list(items) if item not in array):
-            array.insert(index if front else len(array), item)
-        self._text = tomlkit.dumps(document)
+        self._add_document("\n".join(lines) + "\n")
 
 
-def _assign(
-    table: MutableMapping[str, Any], values: Mapping[str, Any], remove: Iterable[str]
-) -> None:
-    for key in remove:
-        if key in table and key not in values:
-            del table[key]
+def _body(table: Any) -> list[tuple[Any, Any]]:
+    return list(table.body if isinstance(table, tomlkit.TOMLDocument) else table.value.body)
+
+
+def _takes_keys(table: Any) -> bool:
+    """False for a table that the text only implies, such as `a` in `[a.b]`."""
+    if not isinstance(table, Table) or not table.is_super_table():
+        return True
+    return any(key and not isinstance(item, Table) for key, item in _body(table))
+
+
+def _append_keys(table: MutableMapping[str, Any], values: Mapping[str, Any]) -> None:
     # Comments at a table's end are about the next table, so new keys go above them.
     body = table.value.body if isinstance(table, Table) else []
     tail = []
     while body and body[-1][0] is None:
         tail.append(body.pop())
     for key, value in values.items():
-        if key not in table or table[key] != value:
-            table[key] = _item(value)
+        table[key] = _item(value)
     body.extend(reversed(tail))
 
 

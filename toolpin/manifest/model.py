@@ -3,18 +3,17 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime, timedelta, timezone
-from functools import cached_property
 from pathlib import Path
 from typing import Any
-
-import tomlkit
-from tomlkit.exceptions import TOMLKitError
+from urllib.parse import urlsplit
 
 from toolpin import files, toml
 from toolpin.errors import ToolpinError, did_you_mean
 from toolpin.toolchain.versions import minor, release
 
 DEFAULT = "default"
+DEFAULT_CHANNEL = "conda-forge"
+CONDA, PYPI = "dependencies", "pypi-dependencies"
 Table = Mapping[str, Any]
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800, "mo": 2_630_016, "y": 31_557_600}
@@ -23,35 +22,35 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800, "mo": 2_630_0
 class Manifest:
     """The text of a manifest, which need not be on disk yet, and what it says to pixi."""
 
-    def __init__(self, path: Path, text: str) -> None:
+    def __init__(self, path: Path, text: str, data: dict[str, Any] | None = None) -> None:
         self.path = path
         self.root = path.parent
         self.lock_path = self.root / "pixi.lock"
-        self.text = text
-        try:
-            self.data: Table = toml.loads(text)
-        except TOMLKitError as error:
-            conflict = re.search(r"^(<{7}|>{7}) ", text, re.MULTILINE)
-            raise ToolpinError(
-                f"`{path}` is not valid TOML: {error}",
-                hint="finish the merge in that file" if conflict else "mend that line",
-            ) from error
+        self._text = text
+        self.data = toml.parse(text, path) if data is None else data
 
     @classmethod
     def read(cls, path: Path) -> "Manifest":
         return cls(path, files.read_text(path))
 
-    @cached_property
-    def document(self) -> tomlkit.TOMLDocument:
-        """The values as they were typed."""
-        return tomlkit.parse(self.text)
+    @classmethod
+    def new(cls, folder: Path) -> "Manifest":
+        """A manifest with no channels, platforms or dependencies."""
+        # pixi puts the name into the path of a detached environment, where compilers must read it.
+        name = re.sub(r"[^a-z0-9_]+", "-", folder.name.lower()).strip("-")[:40] or "workspace"
+        workspace = f'[workspace]\nname = "{name}"\nchannels = []\nplatforms = []\n'
+        return cls(folder / "pixi.toml", f"{workspace}\n[dependencies]\n\n[tasks]\n")
+
+    @property
+    def text(self) -> str:
+        return self._text
 
     @property
     def pixi_keys(self) -> tuple[str, ...]:
         """The keys that lead to pixi's tables."""
         return ("tool", "pixi") if self.path.name == "pyproject.toml" else ()
 
-    @cached_property
+    @property
     def pixi(self) -> Table:
         return self.table(self.data, *self.pixi_keys)
 
@@ -78,7 +77,7 @@ class Manifest:
         return list(dict.fromkeys([DEFAULT, *self.table(self.pixi, "environments")]))
 
     def require(self, environment: str) -> None:
-        if environment not in self.environments:
+        if environment != DEFAULT and environment not in self.table(self.pixi, "environments"):
             raise ToolpinError(
                 f"the workspace has no environment `{environment}`",
                 hint=did_you_mean(environment, self.environments)
@@ -134,9 +133,29 @@ class Manifest:
                 ranked.append((-full.get("priority", 0), str(full["channel"])))
         return list(dict.fromkeys(name for _, name in sorted(ranked, key=lambda pair: pair[0])))
 
-    def dependencies(self, feature: str, platform: str, kind: str = "dependencies") -> Table:
+    def dependencies(self, feature: str, platform: str, kind: str = CONDA) -> Table:
         sections = self.sections(feature, platform, kind)
         return {name: spec for section in sections for name, spec in section.items()}
+
+    def pypi_dependencies(self, environment: str) -> Table:
+        """An environment's PyPI dependencies, on all its platforms."""
+        return {
+            name: value
+            for platform in self.platforms(environment)
+            for feature in self.features(environment)
+            for name, value in self.dependencies(feature, platform, PYPI).items()
+        }
+
+    @property
+    def environments_with_pypi(self) -> list[str]:
+        """In a `pyproject.toml`, pixi also takes the project's own requirements from PyPI."""
+        has_own = self.project.get("dependencies")
+        return [name for name in self.environments if has_own or self.pypi_dependencies(name)]
+
+    @property
+    def logins(self) -> dict[str, str]:
+        """The credentials in the manifest's URLs, by origin. The lock's URLs have none."""
+        return dict(_logins(self.pixi))
 
     def declared_glibc(self, features: Iterable[str]) -> str | None:
         """The newest glibc that these features' `system-requirements` declare, as pixi takes it."""
@@ -196,14 +215,15 @@ class Manifest:
         return value
 
     def wrong(self, key: str, expected: str) -> ToolpinError:
-        return ToolpinError(f"`{key}` in `{self.path}` must be {expected}", hint="mend that entry")
+        return ToolpinError(f"`{key}` in `{self.path}` must be {expected}", hint="fix that entry")
 
 
-def match_spec(name: str, value: Any) -> str | None:
-    """A manifest's conda dependency as the solver takes it; `None` if it is not from a channel."""
-    if isinstance(value, str):
-        return f"{name} {value or '*'}"
-    if not isinstance(value, Mapping) or {"path", "git", "url"} & set(value):
-        return None
-    channel = f"{value['channel']}::" if "channel" in value else ""
-    return f"{channel}{name} {value.get('version', '*')} {value.get('build', '')}".strip()
+def _logins(value: object) -> Iterator[tuple[str, str]]:
+    if isinstance(value, Mapping | list):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _logins(item)
+    elif isinstance(value, str) and value.startswith(("http://", "https://")):
+        parts = urlsplit(value)
+        login, _, host = parts.netloc.rpartition("@")
+        if login:
+            yield f"{parts.scheme}://{host}", login

@@ -4,6 +4,9 @@ import functools
 from dataclasses import dataclass
 from pathlib import Path
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
 from toolpin import toml
 from toolpin.errors import UsageError, did_you_mean
 
@@ -15,17 +18,22 @@ class Preset:
     torch: str
     cuda_env: dict[str, str]
 
+    @property
+    def package(self) -> str:
+        """The framework's own name on PyPI."""
+        return canonicalize_name(Requirement(self.pypi[0]).name)
+
 
 @functools.cache
 def known() -> dict[str, Preset]:
-    data = toml.loads(Path(__file__).with_name("presets.toml").read_text("utf-8"))
+    data = toml.read(Path(__file__).with_name("presets.toml"))
     return {name: Preset(name, r["pypi"], r["torch"], r["cuda-env"]) for name, r in data.items()}
 
 
 def find(name: str) -> Preset:
     """By its own name or its package's, in any case."""
     for preset in known().values():
-        if name.strip().lower() in (preset.name, preset.pypi[0].lower()):
+        if name.strip().lower() in (preset.name, preset.package):
             return preset
     raise UsageError(
         f"`{name}` is not a framework that toolpin has a preset for",

@@ -3,21 +3,28 @@
 import configparser
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
-from rattler import MatchSpec
+from rattler import Channel, MatchSpec
 from rattler.exceptions import InvalidMatchSpecError
 
-from toolpin import console, files
+from toolpin import credentials, toml
 from toolpin.errors import ToolpinError, UsageError
-from toolpin.manifest import pypi_names
-from toolpin.manifest.model import Manifest
+from toolpin.manifest.model import CONDA, PYPI
+from toolpin.toolchain import pypi_names
 
-CONDA, PYPI = "dependencies", "pypi-dependencies"
+_MATCH_KEYS = {
+    **{key: key for key in ("version", "build", "channel", "subdir", "md5", "sha256")},
+    "build-number": "build_number",
+    "file-name": "fn",
+}
+"""The keys of a conda dependency's table, and their names in a match spec."""
 _ARCHIVE = re.compile(r"([\w.-]+?)-\d.*\.(whl|tar\.gz|zip)")
 
 
@@ -37,22 +44,70 @@ def conda_entry(text: str) -> Entry:
             f"`{text}` is not a conda dependency: {error}",
             hint="add `--pypi` for a PyPI package or a path" if is_pips else "write `name>=1.2`",
         ) from error
-    name, value = str(spec.name.normalized), {"version": str(spec.version or "*")}
-    if spec.build:
-        value["build"] = str(spec.build)
-    if "::" in text:
-        value["channel"] = text.partition("::")[0]
+    parts = {
+        "version": spec.version or "*",
+        "build": spec.build,
+        "build-number": spec.build_number,
+        "channel": spec.channel and _channel_name(spec.channel),
+        "subdir": spec.subdir,
+        "file-name": spec.file_name,
+        "md5": spec.md5 and spec.md5.hex(),
+        "sha256": spec.sha256 and spec.sha256.hex(),
+    }
+    name, value = str(spec.name.normalized), {k: str(v) for k, v in parts.items() if v}
+    written = match_spec(name, {**value, "version": spec.version}) or name
+    if str(MatchSpec(written)) != str(spec):
+        raise UsageError(
+            f"`{text}` has a part that `toolpin add` cannot write into the manifest",
+            hint="write it under `[dependencies]` yourself, and run `toolpin lock`",
+        )
     return Entry(CONDA, name, value if len(value) > 1 else value["version"])
 
 
+def _channel_name(channel: Channel) -> str:
+    is_short = channel.name and Channel(channel.name).base_url == channel.base_url
+    return str(channel.name) if is_short else channel.base_url.rstrip("/")
+
+
+def match_spec(name: str, value: Any) -> str | None:
+    """A manifest's conda dependency as the solver takes it; `None` if it is not from a channel."""
+    if isinstance(value, str):
+        return f"{name} {value or '*'}"
+    if not isinstance(value, Mapping) or {"path", "git", "url"} & set(value):
+        return None
+    keys = [f'{theirs}="{value[ours]}"' for ours, theirs in _MATCH_KEYS.items() if value.get(ours)]
+    return f"{name}[{', '.join(keys)}]" if keys else name
+
+
+def parse_requirement(text: str, origin: Path) -> Requirement:
+    """Parse a requirement that the file `origin` lists."""
+    try:
+        return Requirement(text)
+    except InvalidRequirement as error:
+        raise ToolpinError(
+            f"`{text}` in `{origin}` is not a requirement: {str(error).splitlines()[0]}",
+            hint="write it like `name`, `name==1.2` or `name>=1.2,<2`",
+        ) from error
+
+
+def public_specifier(specifier: str) -> str:
+    """PEP 440 specifiers without local versions such as `+cu121`, lower bound first."""
+    clauses = sorted(SpecifierSet("" if specifier == "*" else specifier), key=_bound_order)
+    return ",".join(str(one).partition("+")[0].replace("===", "==") for one in clauses)
+
+
+def _bound_order(clause: object) -> tuple[bool, str]:
+    return not str(clause).startswith(">"), str(clause)
+
+
 def as_conda(name: str, specifier: str) -> Entry:
-    """The conda twin of a PyPI requirement. A local version, such as `+cu121`, is PyPI's alone."""
-    return Entry(CONDA, pypi_names.conda_name(name), re.sub(r"\+[\w.]+", "", specifier) or "*")
+    """The conda dependency that matches a PyPI requirement."""
+    return Entry(CONDA, pypi_names.conda_name(name), public_specifier(specifier) or "*")
 
 
 def pypi_entry(text: str, base: Path, root: Path, *, editable: bool = False) -> Entry:
     """A PEP 508 requirement, a URL, or a path from `base`, for the manifest in `root`."""
-    if console.has_credentials(text) and not re.search(r"ssh://git@", text):
+    if credentials.has_login(text) and not re.search(r"ssh://git@", text):
         raise UsageError(
             f"`{text}` holds credentials, which would be written to the manifest and the lock",
             hint="leave them out, and keep them in `~/.netrc` or a keyring",
@@ -132,7 +187,7 @@ def _local_entry(name: str, place: str, base: Path, root: Path, editable: bool) 
 
 def _project_file(folder: Path) -> Any:
     path = folder / "pyproject.toml"
-    return Manifest.read(path).data if path.is_file() else {}
+    return toml.read(path) if path.is_file() else {}
 
 
 def _local_name(path: Path) -> str:
@@ -141,15 +196,16 @@ def _local_name(path: Path) -> str:
         return archive[1]
     config = configparser.ConfigParser(interpolation=None, strict=False)
     if (path / "setup.cfg").is_file():
-        config.read_string(files.read_text(path / "setup.cfg"))
-    script = files.read_text(path / "setup.py") if (path / "setup.py").is_file() else ""
+        config.read_string((path / "setup.cfg").read_text("utf-8-sig", "replace"))
+    setup = path / "setup.py"
+    script = setup.read_text("utf-8", "replace") if setup.is_file() else ""
     in_script = re.search(r"""setup\([^()]*?\bname\s*=\s*["']([\w.-]+)["']""", script)
     declared = _project_file(path).get("project", {}).get("name")
     found = declared or config.get("metadata", "name", fallback=in_script and in_script[1])
     return str(found or re.sub(r"[^A-Za-z0-9]+", "-", path.name).strip("-") or "package")
 
 
-def build_requirements(folder: Path) -> list[str]:
-    """The names that a local package's `[build-system]` requires."""
+def build_requirements(folder: Path) -> list[Requirement]:
+    """What a local package's `[build-system]` requires."""
     listed = _project_file(folder).get("build-system", {}).get("requires", [])
-    return [canonicalize_name(found[0]) for one in listed if (found := re.match(r"[\w.-]+", one))]
+    return [parse_requirement(str(text), folder / "pyproject.toml") for text in listed]

@@ -6,6 +6,7 @@ environment. The default environment's request is `[tool.toolpin]` itself; anoth
 """
 
 from dataclasses import replace
+from decimal import Decimal
 from typing import Any
 
 from toolpin.errors import ToolpinError, did_you_mean
@@ -28,8 +29,8 @@ def keys_of(owner: str) -> tuple[str, ...]:
     return ("tool", "toolpin") if owner == DEFAULT else ("tool", "toolpin", "environments", owner)
 
 
-def owners(manifest: Manifest) -> list[str]:
-    """The environments for which `toolpin init` has made a toolchain."""
+def _settings(manifest: Manifest) -> Table:
+    """`[tool.toolpin]`, once its format is known to be readable."""
     settings = manifest.table(manifest.data, *keys_of(DEFAULT))
     if "format" not in settings and manifest.feature(_FEATURE):
         for name, table in manifest.table(manifest.data, "tool").items():
@@ -45,14 +46,24 @@ def owners(manifest: Manifest) -> list[str]:
             f"{written}, and this one reads up to {FORMAT}",
             hint="upgrade toolpin",
         )
-    named = [DEFAULT, *manifest.table(settings, "environments")]
+    return settings
+
+
+def owners(manifest: Manifest) -> list[str]:
+    """The environments for which `toolpin init` has made a toolchain."""
+    named = [DEFAULT, *manifest.table(_settings(manifest), "environments")]
     return [owner for owner in named if manifest.feature(feature_name(owner))]
 
 
 def owner_of(manifest: Manifest, environment: str) -> str | None:
     """Whose toolchain an environment uses: its own, or another's whose feature it lists."""
-    by_feature = {feature_name(owner): owner for owner in owners(manifest)}
-    return next(filter(None, map(by_feature.get, manifest.feature_names(environment))), None)
+    named = manifest.table(_settings(manifest), "environments")
+    for feature in manifest.feature_names(environment):
+        owner = DEFAULT if feature == _FEATURE else feature.removeprefix(f"{_FEATURE}-")
+        is_known = feature == feature_name(owner) and (owner == DEFAULT or owner in named)
+        if is_known and manifest.feature(feature):
+            return owner
+    return None
 
 
 def require_owner(manifest: Manifest, environment: str) -> str:
@@ -66,8 +77,12 @@ def require_owner(manifest: Manifest, environment: str) -> str:
     raise ToolpinError(f"the environment `{environment}` has no toolchain", hint=hint)
 
 
+def environment_flag(environment: str) -> list[str]:
+    return [] if environment == DEFAULT else ["-e", environment]
+
+
 def init_command(environment: str) -> str:
-    return "toolpin init" + ("" if environment == DEFAULT else f" -e {environment}")
+    return " ".join(["toolpin init", *environment_flag(environment)])
 
 
 def request(manifest: Manifest, owner: str) -> Request:
@@ -79,10 +94,7 @@ def request(manifest: Manifest, owner: str) -> Request:
         if key not in allowed:
             hint = did_you_mean(key, allowed) or f"the keys are {', '.join(KEYS)}"
             raise ToolpinError(f"unknown key `{key}` in {place}", hint=hint)
-    written: Any = manifest.document
-    for key in keys:
-        written = written.get(key, {})
-    values = {key: _value(manifest, key, written[key]) for key in KEYS if key in table}
+    values = {key: _value(manifest, key, table[key]) for key in KEYS if key in table}
     try:
         request = parse_request(values)
     except ToolpinError as error:
@@ -101,10 +113,8 @@ def _value(manifest: Manifest, key: str, item: Any) -> Any:
 
 
 def _text(manifest: Manifest, key: str, item: Any) -> str:
-    if isinstance(item, str):
+    if isinstance(item, str | int | Decimal) and not isinstance(item, bool):
         return str(item)
-    if isinstance(item, int | float) and hasattr(item, "as_string") and not isinstance(item, bool):
-        return str(item.as_string())  # As it was typed: `3.10` is not `3.1`.
     raise manifest.wrong(f"tool.toolpin.{key}", "a string")
 
 

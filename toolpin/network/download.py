@@ -18,7 +18,7 @@ from rattler.package_streaming import download_to_writer
 from toolpin import console, files
 from toolpin.errors import ToolpinError, network_hint
 from toolpin.network import timeout
-from toolpin.network.repodata import pixi_config
+from toolpin.network.connection import Connection
 
 _AT_ONCE = 8
 
@@ -69,11 +69,11 @@ def warn_of_unhashed(names: Sequence[str]) -> None:
         console.warn(f"the lock has no hash to check {listed} against")
 
 
-def fetch(downloads: Sequence[Download], root: Path, title: str) -> None:
-    """`root` is the workspace, whose pixi settings apply."""
+def fetch(downloads: Sequence[Download], connection: Connection, title: str) -> None:
+    """Download or copy each file, and check its hash."""
     if not downloads:
         return
-    client = rattler.Client.from_config(pixi_config(root))
+    client = rattler.Client.from_config(connection.config)
 
     async def fetch_all() -> None:
         slots = asyncio.Semaphore(_AT_ONCE)
@@ -81,7 +81,7 @@ def fetch(downloads: Sequence[Download], root: Path, title: str) -> None:
 
         async def one(download: Download) -> None:
             async with slots:
-                await _fetch(client, download, root)
+                await _fetch(client, download, connection)
             report(next(done), len(downloads))
 
         # Not `as_completed`: asyncio would print a traceback for each failure after the first.
@@ -91,14 +91,14 @@ def fetch(downloads: Sequence[Download], root: Path, title: str) -> None:
         asyncio.run(fetch_all())
 
 
-async def _fetch(client: rattler.Client, download: Download, root: Path) -> None:
+async def _fetch(client: rattler.Client, download: Download, connection: Connection) -> None:
     download.path.parent.mkdir(parents=True, exist_ok=True)
     draft = files.draft_of(download.path)
     try:
-        if source := local_path(download.url, root):
+        if source := local_path(download.url, connection.root):
             _copy(source, draft)
         else:
-            await _download(client, download.url, draft)
+            await _download(client, connection.with_login(download.url), draft)
         await asyncio.to_thread(require_hash, file_name(download.url), draft, download.sha256)
         draft.replace(download.path)
     finally:
@@ -135,7 +135,7 @@ class _Sink:
 
 
 async def _download(client: rattler.Client, url: str, draft: Path) -> None:
-    seconds = timeout.patience()
+    seconds = timeout.seconds()
     for _ in range(timeout.ATTEMPTS):
         sink = _Sink(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666))
         work = asyncio.ensure_future(download_to_writer(client, url, sink))
@@ -153,6 +153,8 @@ async def _download(client: rattler.Client, url: str, draft: Path) -> None:
         if re.search(r"\b[45]\d\d [A-Z]", str(failure)):  # The client has retried those it should.
             break
     if stalled:
-        raise timeout.failure(f"cannot download `{file_name(url)}`")
+        raise timeout.failure(
+            f"cannot download `{file_name(url)}`: the server sent nothing for {seconds:g} s"
+        )
     reason = re.sub(r" for url \(.*?\)", "", str(failure).strip().splitlines()[0])
     raise ToolpinError(f"cannot download `{file_name(url)}`: {reason}", hint=network_hint(reason))

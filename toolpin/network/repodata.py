@@ -1,21 +1,19 @@
-"""Reading and solving against conda channels, with pixi's own settings and cache."""
+"""Reading conda channels, and solving against them."""
 
 import asyncio
-import os
 import re
 import warnings
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from datetime import datetime
-from pathlib import Path
 from typing import TypeVar, cast
 
 import rattler
 from rattler import exceptions
 from rattler.platform.subdir import SubdirLiteral
 
-from toolpin import folders, variables
 from toolpin.errors import ToolpinError, network_hint
 from toolpin.network import timeout
+from toolpin.network.connection import Connection, require_online
 
 Result = TypeVar("Result")
 Records = list[rattler.RepoDataRecord]
@@ -23,6 +21,8 @@ Records = list[rattler.RepoDataRecord]
 _BROKE_OFF = re.compile(
     r"(decoding|reading) (response|a) body|end of file|connection (reset|closed)"
 )
+_TIMEOUTS_PER_CALL = 10
+"""py-rattler reports no progress, so a whole call gets this many times the usual timeout."""
 
 
 class Unsolvable(Exception):
@@ -36,18 +36,18 @@ class Channels:
         self,
         names: Sequence[str],
         platform: str,
-        root: Path | None = None,
+        connection: Connection,
         exclude_newer: datetime | None = None,
     ) -> None:
         require_online()
         self.platform = platform
         self._names = names
         self.label = " or ".join(names)
-        self.config = pixi_config(root)
+        self._connection = connection
         self._exclude_newer = exclude_newer
         self._subdirs = [rattler.Subdir(cast(SubdirLiteral, platform)), rattler.Subdir("noarch")]
         self._gateway = self._new_gateway()
-        self._channels = [channel(name, self.config, root) for name in names]
+        self._channels = [channel(name, connection) for name in names]
 
     def records(self, name: str) -> Records:
         """Every build of a package, from the first channel that has it, as the solver sees it."""
@@ -95,22 +95,15 @@ class Channels:
             ) from error
 
     def wait(self, start: Callable[[], Awaitable[Result]]) -> Result:
-        """Run one py-rattler call, again if its download stalls or is cut off."""
-
-        async def watched() -> Result:
-            work, watch = asyncio.ensure_future(start()), timeout.Watch(os.getpid())
-            while not (await asyncio.wait([work], timeout=0.25))[0]:
-                if watch.has_stalled():
-                    raise TimeoutError
-            return work.result()
-
+        """Run one py-rattler call, and try again if it times out or its download is cut off."""
+        seconds = timeout.seconds() * _TIMEOUTS_PER_CALL
         for _ in range(timeout.ATTEMPTS):
             try:
                 with warnings.catch_warnings():
                     warnings.simplefilter("ignore")
-                    return asyncio.run(watched())
-            except TimeoutError:
-                failure = timeout.failure(f"cannot download from {self.label}")
+                    return asyncio.run(asyncio.wait_for(start(), seconds))
+            except asyncio.TimeoutError:
+                failure = timeout.failure(f"cannot download from {self.label} in {seconds:g} s")
             except (exceptions.GatewayError, exceptions.InstallerError) as error:
                 failure = self._unreachable(str(error))
                 if not _BROKE_OFF.search(str(error)):
@@ -119,7 +112,7 @@ class Channels:
         raise failure
 
     def _new_gateway(self) -> rattler.Gateway:
-        return rattler.Gateway.from_config(self.config, folders.pixi_cache() / "repodata")
+        return rattler.Gateway.from_config(self._connection.config, self._connection.repodata)
 
     def _unreachable(self, reason: str) -> ToolpinError:
         if re.search(r"could not find subdir|\b404\b", reason):
@@ -139,38 +132,17 @@ class Channels:
         )
 
 
-def require_online() -> None:
-    if variable := variables.turning_on("offline"):
-        raise ToolpinError(
-            f"this needs the channels, and `{variable}` forbids the network",
-            hint=f"run the command without `{variable}`",
-        )
-
-
 def _is_in(channel: rattler.Channel, reason: str) -> bool:
     return (
         re.search(re.escape(str(channel.base_url).rstrip("/")) + r"(?![\w-])", reason) is not None
     )
 
 
-def pixi_config(root: Path | None) -> rattler.Config:
-    """pixi's global settings, and the workspace's own on top of them."""
-    places = rattler.Config.config_search_paths("pixi")
-    if root:
-        places.append((root / ".pixi" / "config.toml", False))
-    try:
-        return rattler.Config.load_from_locations([p for p in places if p[0].is_file()])
-    except exceptions.ConfigError as error:
-        raise ToolpinError(
-            f"pixi's configuration cannot be read: {error}", hint="mend or remove that file"
-        ) from error
-
-
-def channel(name: str, config: rattler.Config, root: Path | None) -> rattler.Channel:
+def channel(name: str, connection: Connection) -> rattler.Channel:
     try:
         if name.startswith((".", "/")):
-            return rattler.Channel(((root or Path.cwd()) / name).resolve().as_uri())
-        return rattler.Channel(name, config.channel_config)
+            return rattler.Channel((connection.root / name).resolve().as_uri())
+        return rattler.Channel(name, connection.config.channel_config)
     except exceptions.InvalidChannelError as error:
         raise ToolpinError(
             f"`{name}` is not a channel: {error}", hint="give a name, a URL or a folder"

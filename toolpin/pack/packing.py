@@ -12,16 +12,17 @@ from toolpin.errors import ToolpinError, UsageError
 from toolpin.host import detect, disk_space
 from toolpin.install import pypi_files
 from toolpin.install.sync import usable_lock
-from toolpin.lockfile.model import Lock, Locked, require_sound
+from toolpin.lockfile.check import require_valid
+from toolpin.lockfile.model import Lock, Locked
+from toolpin.locking import pixi_lock
 from toolpin.manifest import tool_table
-from toolpin.manifest.model import Manifest
+from toolpin.mutex import Mutex
 from toolpin.network import download
+from toolpin.network.connection import forbidden_offline
 from toolpin.pack import archive, kernels, workspace_files
-from toolpin.pixi import cache_entries, program_files
-from toolpin.pixi.binary import find_pixi
-from toolpin.pixi.run import Pixi
-from toolpin.workspace import discovery
-from toolpin.workspace.lock_mode import Selection, forbidden_offline
+from toolpin.pixi import conda_archives, program_files
+from toolpin.workspace.lock_mode import LockMode
+from toolpin.workspace.model import Workspace
 
 _NO_ROOM = "free some space, or write the archive to another disk"
 _PACKAGE_QUERY = re.compile(r"(https?://[^\s\"'?#]+\.(?:whl|conda|zip|tar\.\w+))\?[^\s\"'#]+")
@@ -29,36 +30,43 @@ _PACKAGE_QUERY = re.compile(r"(https?://[^\s\"'?#]+\.(?:whl|conda|zip|tar\.\w+))
 
 
 def pack(
-    output: Path, selection: Selection, extra: Sequence[Path], *, everything: bool = False
+    workspace: Workspace,
+    environment: str | None,
+    mode: LockMode,
+    output: Path,
+    extra: Sequence[Path],
+    *,
+    everything: bool = False,
 ) -> archive.Index:
     """Pack one environment or `everything`, with the files `extra` besides the usual ones."""
     output = Path(os.path.realpath(output))
     if not output.parent.is_dir() or (output.exists() and not output.is_file()):
         raise UsageError(f"cannot write `{output}`", hint="name a file in a folder that exists")
-    path = discovery.find_manifest()
-    selection = selection.with_variables()
-    manifest, lock, packed = _locked(path, selection, everything)
+    mode = mode.with_variables()
+    lock, packed = _locked(workspace, environment, mode, everything)
+    manifest = workspace.manifest
     own = workspace_files.choose(manifest, lock, packed, extra, output)
-    pixi = find_pixi(manifest, offline=selection.offline)
+    pixi = workspace.pixi().program
     sources = _section(archive.WORKSPACE, own) | _section(
         archive.PIXI, program_files.files_of(pixi)
     )
-    built, libraries = kernels.collect(path, packed, selection)
+    built, libraries = kernels.collect(workspace, packed, mode)
     sources |= _section(archive.KERNELS, libraries)
 
     with _scratch(output) as scratch:
         for file, text in ((manifest.path, manifest.text), (manifest.lock_path, lock.text)):
             sources[f"{archive.WORKSPACE}/{file.name}"] = _public_copy(scratch / file.name, text)
-        public = Lock(files.read_text(scratch / manifest.lock_path.name), manifest.lock_path)
-        wheels = _pypi(manifest, packed, public, offline=selection.offline)
+        text = files.read_text(scratch / manifest.lock_path.name)
+        public = lock if text == lock.text else Lock(text, manifest.lock_path)
+        wheels = _pypi(workspace, packed, public, offline=mode.offline)
         sources |= _section(archive.PYPI, wheels)
         beside = sum(source.stat().st_size for source in sources.values())
-        conda = _conda(manifest, packed, scratch, beside, offline=selection.offline)
+        conda = _conda(workspace, packed, scratch, beside, offline=mode.offline)
         sources |= _section(archive.CONDA, conda)
         with console.progress(f"Writing `{output.name}`") as report:
             sizes = {name: source.stat().st_size for name, source in sources.items()}
             hashes = {name: download.sha256_of(source) for name, source in sources.items()}
-            index = archive.Index(detect.conda_platform(), path.name, built, hashes)
+            index = archive.Index(detect.conda_platform(), manifest.path.name, built, hashes)
             total = sum(sizes.values())
 
             def done(name: str) -> None:
@@ -75,20 +83,19 @@ def pack(
 
 
 def _locked(
-    path: Path, selection: Selection, everything: bool
-) -> tuple[Manifest, Lock, list[Locked]]:
+    workspace: Workspace, environment: str | None, mode: LockMode, everything: bool
+) -> tuple[Lock, list[Locked]]:
     """Packing needs nothing installed, but locks on demand as installing does."""
-    manifest, platform = Manifest.read(path), detect.conda_platform()
-    names = [discovery.environment_name(path, selection.environment)]
+    manifest, platform = workspace.manifest, detect.conda_platform()
+    names = [workspace.environment_name(environment)]
     if everything:
         usable = (one for one in manifest.environments if platform in manifest.platforms(one))
         names = [name for name in usable if tool_table.owner_of(manifest, name)] or names
     for name in names:
         manifest.require(name)
         tool_table.require_owner(manifest, name)
-    pixi = Pixi(find_pixi(manifest, offline=selection.offline), path)
-    manifest, lock = usable_lock(manifest, pixi, selection)
-    if selection.frozen and not pixi.lock_is_current():
+    lock, manifest = usable_lock(workspace, mode), workspace.manifest
+    if mode.frozen and not pixi_lock.is_up_to_date(workspace):
         raise ToolpinError(
             "`pixi.lock` is out of date, and a machine with no network cannot lock",
             hint="run `toolpin lock`",
@@ -100,10 +107,10 @@ def _locked(
                 f"`{name}` is not locked for {platform}, and a pack holds this machine's pixi",
                 hint=f"pack it on {' or '.join(manifest.platforms(name))}",
             )
-        require_sound(manifest, lock, only=name)
+        require_valid(manifest, lock, only=name)
         workspace_files.require_carriable(manifest, locked)
         packed.append(locked)
-    return manifest, lock, packed
+    return lock, packed
 
 
 def _section(name: str, members: dict[str, Path]) -> dict[str, Path]:
@@ -114,7 +121,7 @@ def _section(name: str, members: dict[str, Path]) -> dict[str, Path]:
 def _scratch(output: Path) -> Iterator[Path]:
     """A folder on the archive's disk. What a killed run downloaded into it serves the next."""
     folder = output.with_name(f".toolpin-{output.name[:200]}.part")
-    with files.exclusive(folder / "lock", f"writing `{output.name}`"):
+    with Mutex.ARCHIVE.at(folder / "lock"):
         try:
             yield folder
         finally:
@@ -137,35 +144,35 @@ def _public_copy(path: Path, text: str) -> Path:
 
 
 def _pypi(
-    manifest: Manifest, packed: Sequence[Locked], public: Lock, *, offline: bool
+    workspace: Workspace, packed: Sequence[Locked], public: Lock, *, offline: bool
 ) -> dict[str, Path]:
     """Named as the `public` lock has them: a file without a hash is known by its URL."""
     wanted: dict[str, pypi_files.PypiFile] = {}
     for locked in packed:
         there = public.get(locked.environment, locked.platform) or locked
-        pairs = zip(*(pypi_files.of(one, manifest.root) for one in (locked, there)), strict=True)
+        pairs = zip(*(pypi_files.of(workspace, one) for one in (locked, there)), strict=True)
         wanted |= {archive.pypi_name(twin): file for file, twin in pairs}
-    pypi_files.obtain(manifest, list(wanted.values()), offline=offline)
+    pypi_files.obtain(workspace.connection, list(wanted.values()), offline=offline)
     return {name: file.path for name, file in wanted.items() if file.is_remote}
 
 
 def _conda(
-    manifest: Manifest, packed: Sequence[Locked], scratch: Path, beside: int, *, offline: bool
+    workspace: Workspace, packed: Sequence[Locked], scratch: Path, beside: int, *, offline: bool
 ) -> dict[str, Path]:
     """Download the packages: pixi's cache has them only unpacked, with no hash to check."""
-    records = {cache_entries.archive_name(r): r for one in packed for r in one.conda.values()}
+    records = {conda_archives.archive_name(r): r for one in packed for r in one.conda.values()}
     due = {
         name: record
         for name, record in records.items()
         if not (scratch / name).exists()
-        or download.sha256_of(scratch / name) != cache_entries.sha256(record)
+        or download.sha256_of(scratch / name) != conda_archives.sha256(record)
     }
-    remote = [name for name, one in due.items() if not download.local_path(one.url, manifest.root)]
+    remote = [name for name, one in due.items() if not download.local_path(one.url, workspace.root)]
     if offline and remote:
         raise forbidden_offline(remote)
     size = sum(one.size or 0 for one in due.values())
     largest = max((one.size or 0 for one in records.values()), default=0)
     disk_space.require("packing", (scratch, beside + size + largest), hint=_NO_ROOM)
     title = f"Downloading {len(due)} conda packages, {console.size(size)}"
-    cache_entries.fetch_archives(manifest, list(due.values()), scratch, title)
+    conda_archives.fetch(workspace.connection, list(due.values()), scratch, title)
     return {name: scratch / name for name in records}

@@ -8,21 +8,21 @@ from pathlib import Path
 
 from rattler import RepoDataRecord
 
-from toolpin import __version__, console, files, folders
+from toolpin import __version__, console, files
 from toolpin.errors import ToolpinError
 from toolpin.host import detect, disk_space
 from toolpin.install import pypi_files
-from toolpin.install.ensure import prepare
-from toolpin.install.prefix import planned_prefix
-from toolpin.kernels import store
-from toolpin.lockfile.model import Lock, Locked
-from toolpin.manifest.model import Manifest
-from toolpin.pack import archive, kernels, large_files
+from toolpin.install.ensure import ensure
+from toolpin.lockfile.model import Locked
+from toolpin.mutex import Mutex
+from toolpin.pack import archive, kernels
 from toolpin.pack.archive import Reader
-from toolpin.pixi import cache_entries
+from toolpin.pixi import conda_archives, package_cache
+from toolpin.pixi.caches import CARRIED, Caches
 from toolpin.pixi.package_cache import stem
-from toolpin.workspace import discovery, layout
-from toolpin.workspace.lock_mode import Selection
+from toolpin.workspace import layout
+from toolpin.workspace.lock_mode import LockMode
+from toolpin.workspace.model import Workspace
 
 _GROWTH = 3
 """A CUDA toolchain grows 2.6 times when unpacked, and the prefix copies a few of its files."""
@@ -60,7 +60,7 @@ def _claimed(root: Path, index: archive.Index) -> Iterator[Path]:
     stage = root / _STAGE
     _require_free(root, index)
     made = [one for one in (root, *root.parents) if not one.exists()]
-    with files.exclusive(stage / "lock", f"unpacking into `{root}`"):
+    with Mutex.ARCHIVE.at(stage / "lock"):
         _require_free(root, index)
         is_resumed = (stage / _PLACED).exists()
         try:
@@ -106,15 +106,17 @@ def _extract(reader: Reader, root: Path) -> None:
     unpacked = reader.size(archive.CONDA) * _GROWTH + reader.size(archive.PYPI) * (1 + _GROWTH)
     disk_space.require("unpacking", (root, sum(map(reader.size, plain)) + unpacked), hint=_NO_ROOM)
     layout.own_folder(root)
-    (root / folders.CARRIED).mkdir()
-    folders.use_workspace(root)
-    places = (root, root / folders.CARRIED / "pixi", store.root())
+    (root / CARRIED).mkdir()
+    workspace = Workspace(root / reader.index.manifest)
+    places = (root, root / CARRIED / "pixi", workspace.caches.kernels)
     for section, place in zip(plain, places, strict=True):
         for name in reader.names(section):
             reader.extract(f"{section}/{name}", place / name)
 
-    packed = _packed(reader, root)
-    wheels = {f.path: f for locked in packed for f in pypi_files.of(locked, root) if f.is_remote}
+    packed = _packed(reader, workspace)
+    wheels = {
+        f.path: f for locked in packed for f in pypi_files.of(workspace, locked) if f.is_remote
+    }
     records = {stem(record): record for locked in packed for record in locked.conda.values()}
     total = sum(record.size or 0 for record in records.values())
     with console.progress(
@@ -124,37 +126,33 @@ def _extract(reader: Reader, root: Path) -> None:
             reader.extract(f"{archive.PYPI}/{archive.pypi_name(file)}", file.path, file.sha256)
         done = 0
         for record in records.values():
-            _cache(reader, record)
+            _cache(reader, record, workspace.caches)
             report(done := done + (record.size or 0), total or 1)
 
 
-def _packed(reader: Reader, root: Path) -> list[Locked]:
+def _packed(reader: Reader, workspace: Workspace) -> list[Locked]:
     index = reader.index
-    lock = Lock.read(root / "pixi.lock") if (root / index.manifest).is_file() else None
+    lock = workspace.lock if workspace.manifest_path.is_file() else None
     found = [lock and lock.get(name, index.platform) for name in index.environments]
     if not found or not all(found):
         raise reader.damaged("it lacks a manifest, or a lock with its environments")
     return [locked for locked in found if locked]
 
 
-def _cache(reader: Reader, record: RepoDataRecord) -> None:
+def _cache(reader: Reader, record: RepoDataRecord, caches: Caches) -> None:
     """Put a package into pixi's cache as pixi would have, once it has the hash that was locked."""
-    if "/" in (name := cache_entries.archive_name(record)):
+    if "/" in (name := conda_archives.archive_name(record)):
         raise reader.damaged(f"its lock has a package called `{name}`")
-    file = folders.packages() / name
-    reader.extract(f"{archive.CONDA}/{name}", file, cache_entries.sha256(record))
-    cache_entries.place(record, file)
+    file = caches.packages / name
+    reader.extract(f"{archive.CONDA}/{name}", file, conda_archives.sha256(record))
+    package_cache.add(caches, record, file)
 
 
 def _install(root: Path, reader: Reader) -> None:
     index = reader.index
     if index.toolpin != __version__ and any(index.environments.values()):
-        console.note(f"toolpin {index.toolpin} packed this, so kernels may be compiled anew")
-    os.chdir(root)
-    manifest = Manifest.read(discovery.find_manifest())
-    for locked in _packed(reader, root):
-        manifest.require(name := locked.environment)
-        with layout.install_lock(root):
-            large_files.link_ahead(locked.conda.values(), planned_prefix(manifest, name))
-        environment = prepare(Selection(name, locked=True, offline=True))
+        console.note(f"toolpin {index.toolpin} packed this, so kernels may be compiled again")
+    workspace = Workspace(root / index.manifest)
+    for name in index.environments:
+        environment = ensure(workspace, name, LockMode(locked=True, offline=True))
         kernels.restore(environment, index.environments[name])

@@ -8,13 +8,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from toolpin import console, credentials, files
+from toolpin import console, credentials
 from toolpin.errors import ToolpinError, UsageError
+from toolpin.host import process
 from toolpin.kernels import database
 from toolpin.kernels.catalog import Catalog
 from toolpin.lockfile.model import Lock, Locked
 from toolpin.manifest.model import Manifest
 from toolpin.network import download
+from toolpin.pixi import name_map
 
 _NEVER = (".git", ".pixi", "__pycache__", "*.egg-info", database.FILE_NAME, ".toolpin-*")
 _SECRET = (
@@ -69,7 +71,7 @@ def choose(
                 hint=f"name a file or folder under `{root}`",
             )
         needed.append(path)
-    maps = manifest.table(manifest.workspace, "conda-pypi-map").values()
+    maps = manifest.table(manifest.workspace, name_map.KEY).values()
     # pixi reads a pyproject's readme and licence with the rest of it.
     about = [manifest.project.get("readme"), manifest.project.get("license")]
     about = [one.get("file") if isinstance(one, Mapping) else one for one in about]
@@ -111,7 +113,7 @@ def _scripts(manifest: Manifest, packed: Sequence[Locked]) -> Iterator[Path]:
             console.warn(f"the activation script `{name}` must exist on the other machine too")
             continue
         path = _require_inside(f"the activation script `{name}`", name, manifest.root)
-        if credentials.has_password(files.read_text(path)):
+        if credentials.has_password(path.read_text("utf-8", "replace")):
             raise ToolpinError(
                 f"the activation script `{name}` holds a URL with credentials",
                 hint="have it read them from a variable",
@@ -187,7 +189,7 @@ def _ignored(folder: Path) -> set[Path]:
         return set()
 
     def ask(*words: str) -> "subprocess.CompletedProcess[bytes]":
-        return subprocess.run([git, *words], cwd=folder, capture_output=True)
+        return process.capture([git, *words], cwd=folder)
 
     if ask("check-ignore", "--quiet", ".").returncode != 1:
         return set()

@@ -8,7 +8,7 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,18 +17,22 @@ from rattler.package.build_string import BuildString
 
 from toolpin import console, credentials, files, folders, variables
 from toolpin.errors import ToolpinError
-from toolpin.host import detect
-from toolpin.manifest.draft import DEFAULT_CHANNEL
-from toolpin.manifest.model import Manifest
-from toolpin.network.repodata import Channels, Unsolvable, pixi_config
-from toolpin.pixi.package_cache import borrow, is_cached
-from toolpin.workspace.lock_mode import forbidden_offline
+from toolpin.host import detect, process
+from toolpin.manifest.model import DEFAULT_CHANNEL
+from toolpin.mutex import Mutex
+from toolpin.network.connection import Connection, forbidden_offline
+from toolpin.network.repodata import Channels, Unsolvable
+from toolpin.pixi.caches import Caches
+from toolpin.pixi.package_cache import is_cached, link_from
 
 SERIES = "0.69"
-"""The pixi whose lock format py-rattler reads, and whose messages `pixi.py` understands."""
+"""The pixi whose lock format py-rattler reads, and whose messages `messages.py` understands."""
 
 
-def find_pixi(manifest: Manifest, *, offline: bool = False) -> Path:
+def find_pixi(
+    caches: Caches, connect: Callable[[], Connection], channels: Sequence[str], *, offline: bool
+) -> Path:
+    """The pixi to run. If none suits, it is fetched from `channels` or from conda-forge."""
     if named := os.environ.get("TOOLPIN_PIXI"):
         if not (found := shutil.which(named)):
             raise ToolpinError(
@@ -36,65 +40,60 @@ def find_pixi(manifest: Manifest, *, offline: bool = False) -> Path:
                 hint="point it at a pixi, or unset it",
             )
         return Path(found).absolute()
-    if carried := folders.carried_pixi():
+    if caches.carried and (carried := caches.carried / "pixi" / "bin" / "pixi").is_file():
         return carried
     if (found := shutil.which("pixi")) and _is_suitable(found):
         return Path(found).absolute()
-    return fetched_pixi(manifest, offline=offline)
-
-
-def fetched_pixi(manifest: Manifest, *, offline: bool = False) -> Path:
-    """toolpin's own pixi, whatever is on `PATH`. With `kept_records`, it needs no network."""
     prefix = _prefix()
     if not (prefix / ".complete").exists():
-        if not kept_records() and (offline or variables.turning_on("offline")):
+        if not _cached_records(caches) and (offline or variables.turning_on("offline")):
             raise forbidden_offline([f"pixi {SERIES}"])
-        with files.exclusive(prefix.with_name(f"{prefix.name}.lock"), "fetching pixi"):
+        with Mutex.FETCH_PIXI.at(prefix.with_name(f"{prefix.name}.lock")):
             if not (prefix / ".complete").exists():
-                _fetch(prefix, manifest.channels("default"), manifest.root)
-    if not records_file().exists():
+                _fetch(prefix, channels or [DEFAULT_CHANNEL], caches, connect())
+    if not _records_file(caches).exists():
         with contextlib.suppress(OSError):  # The cache may be read-only.
-            _note_installed(prefix)
+            _note_installed(prefix, caches)
     return prefix / "bin" / ("pixi.exe" if os.name == "nt" else "pixi")
 
 
-def records_file() -> Path:
+def _records_file(caches: Caches) -> Path:
     """The list, in the package cache's folder, of the conda packages that make up pixi.
 
-    pixi's prefix has its own path written into it, so it is not what travels. A cache that holds
+    pixi's prefix has its own path written into it, so it cannot be copied. A cache that contains
     this file and those packages gives a pixi on any machine, with no solve and no download.
     """
-    return folders.pixi_cache() / "toolpin-pixi" / f"{_prefix().name}.v1.json"
+    return caches.root / "toolpin-pixi" / f"{_prefix().name}.v1.json"
 
 
-def listed_records() -> list[rattler.RepoDataRecord]:
-    """The packages that `records_file` lists; none if it is missing or damaged."""
+def listed_records(caches: Caches) -> list[rattler.RepoDataRecord]:
+    """The packages that `_records_file` lists; none if it is missing or damaged."""
     try:
-        return [_record(entry) for entry in json.loads(records_file().read_bytes())]
+        return [_record(entry) for entry in json.loads(_records_file(caches).read_bytes())]
     except Exception:  # py-rattler's errors have no common base.
         return []
 
 
-def kept_records() -> list[rattler.RepoDataRecord]:
+def _cached_records(caches: Caches) -> list[rattler.RepoDataRecord]:
     """`listed_records`, if the cache has them all."""
-    records = listed_records()
-    return records if all(map(is_cached, records)) else []
+    records = listed_records(caches)
+    return records if all(is_cached(caches, one) for one in records) else []
 
 
 def _prefix() -> Path:
     return folders.cache() / f"pixi-{SERIES}-{detect.conda_platform()}"
 
 
-def _note_installed(prefix: Path) -> None:
-    """Make this cache hold a pixi that was fetched through another."""
+def _note_installed(prefix: Path, caches: Caches) -> None:
+    """Add to this cache the packages of a pixi that was fetched through another cache."""
     records = [rattler.PrefixRecord.from_path(one) for one in prefix.glob("conda-meta/*.json")]
     for record in records:
-        if not is_cached(record) and record.extracted_package_dir:
-            borrow(Path(record.extracted_package_dir))
-    _keep(records)
+        if not is_cached(caches, record) and record.extracted_package_dir:
+            link_from(caches, Path(record.extracted_package_dir))
+    _keep(records, caches)
 
 
-def _keep(records: Sequence[rattler.RepoDataRecord]) -> None:
+def _keep(records: Sequence[rattler.RepoDataRecord], caches: Caches) -> None:
     entries = [
         {
             "name": record.name.normalized,
@@ -110,7 +109,7 @@ def _keep(records: Sequence[rattler.RepoDataRecord]) -> None:
         }
         for record in sorted(records, key=lambda record: record.name.normalized)
     ]
-    files.write(records_file(), json.dumps(entries, indent=1))
+    files.write(_records_file(caches), json.dumps(entries, indent=1))
 
 
 def _record(entry: dict[str, Any]) -> rattler.RepoDataRecord:
@@ -122,45 +121,42 @@ def _record(entry: dict[str, Any]) -> rattler.RepoDataRecord:
 
 def _is_suitable(program: str) -> bool:
     try:
-        answer = subprocess.run(
-            [program, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=10
-        )
+        answer = process.capture([program, "--version"], timeout=10)
     except (OSError, subprocess.TimeoutExpired):
         return False
     return re.match(rf"pixi {re.escape(SERIES)}\.".encode(), answer.stdout) is not None
 
 
-def _fetch(prefix: Path, workspace_channels: Sequence[str], root: Path) -> None:
-    kept = kept_records()
+def _fetch(prefix: Path, channels: Sequence[str], caches: Caches, connection: Connection) -> None:
+    kept = _cached_records(caches)
     with console.progress(f"{'Unpacking' if kept else 'Fetching'} pixi {SERIES}"):
-        records = kept or _solve(workspace_channels, root)
+        records = kept or _solve(channels, connection)
         shutil.rmtree(prefix, ignore_errors=True)
         install = functools.partial(
             rattler.install,
             records,
             prefix,
-            cache_dir=folders.packages(),
-            client=rattler.Client.from_config(pixi_config(root)),
+            cache_dir=caches.packages,
+            client=rattler.Client.from_config(connection.config),
             show_progress=False,
         )
         if kept and variables.turning_on("offline"):
             asyncio.run(install())
         else:
-            names = workspace_channels or [DEFAULT_CHANNEL]
-            Channels(names, detect.conda_platform(), root).wait(install)
-    _keep(records)
+            Channels(channels, detect.conda_platform(), connection).wait(install)
+    _keep(records, caches)
     (prefix / ".complete").touch()
 
 
-def _solve(workspace_channels: Sequence[str], root: Path) -> list[rattler.RepoDataRecord]:
+def _solve(channels: Sequence[str], connection: Connection) -> list[rattler.RepoDataRecord]:
     virtual = {
         package.name.normalized: str(package.version)
         for package in (found.into_generic() for found in rattler.VirtualPackage.detect())
     }
     # A site that mirrors conda-forge under its own name may not reach the original.
-    for names in (workspace_channels or [DEFAULT_CHANNEL], [DEFAULT_CHANNEL]):
+    for names in (channels, [DEFAULT_CHANNEL]):
         with contextlib.suppress(Unsolvable):
-            return Channels(names, detect.conda_platform(), root).solve(
+            return Channels(names, detect.conda_platform(), connection).solve(
                 [f"pixi {SERIES}.*"], virtual
             )
     raise ToolpinError(

@@ -1,11 +1,16 @@
-"""Two things that only pixi knows. Neither question solves or fetches anything."""
+"""The index that pixi uses when a manifest names none.
 
-import re
+Workaround: no pixi command prints it, so it is read from an error about a lock that lacks it. No
+fix is known.
+"""
+
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from toolpin.errors import ToolpinError
-from toolpin.pixi.run import Pixi, PixiError
+from toolpin.pixi import messages
+from toolpin.pixi.run import Pixi
 
 _PROBE = {
     "pixi.toml": '[workspace]\nchannels = []\nplatforms = ["linux-64"]\n'
@@ -15,28 +20,14 @@ _PROBE = {
 }
 
 
-def objection(pixi: Pixi) -> str | None:
-    """Why the lock does not satisfy the manifest, if it does not."""
-    try:
-        pixi.run(["list", "--locked", "--no-install", "--verbose"], "read the lock")
-    except PixiError as error:
-        if "not up-to-date" in error.output:
-            said = re.search(r"out of date because (.*?)(?:\n INFO|\nError)", error.output, re.S)
-            return " ".join(said[1].split()) if said else "it gives no reason"
-        pixi.check_manifest()
-    return None
-
-
-def default_index(program: Path) -> str:
-    """The index of a manifest that names none. A lock has to spell it out as pixi does."""
+def default_index(pixi: Pixi) -> str:
     with tempfile.TemporaryDirectory() as folder:
         for name, text in _PROBE.items():
             Path(folder, name).write_text(text)
-        said = objection(Pixi(program, Path(folder, "pixi.toml")))
-    parts = r'scheme: "(\w+)".*?Domain\( "([^"]+)".*?path: "([^"]*)"'
-    if not (found := re.search(parts, said or "")):
+        said = replace(pixi, manifest=Path(folder, "pixi.toml")).why_outdated()
+    if not (url := messages.first_url(said or "")):
         raise ToolpinError(
-            f"`{program}` does not tell its default PyPI index",
+            f"`{pixi.program}` does not tell its default PyPI index",
             hint="unset `TOOLPIN_PIXI`, so that toolpin uses a pixi that it knows",
         )
-    return f"{found[1]}://{found[2]}{found[3]}"
+    return url

@@ -1,77 +1,90 @@
-"""What pixi's package cache already holds."""
+"""pixi's cache of conda packages.
 
-import functools
+An entry is a folder, and a `.lock` file beside it. That file contains a revision number, and then
+the hash by which pixi tells the package from another of the same name.
+"""
+
 import os
+import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from rattler import RepoDataRecord
+from rattler.package_streaming import extract
 
-from toolpin import console, folders
+from toolpin import files
+from toolpin.errors import ToolpinError
+from toolpin.network import download
+from toolpin.pixi.caches import Caches
+
+_REVISION = (1).to_bytes(8, "big")
 
 
 def stem(record: RepoDataRecord) -> str:
     return f"{record.name.normalized}-{record.version}-{record.build}"
 
 
-def is_cached(record: RepoDataRecord) -> bool:
-    return os.path.exists(f"{_folder()}/{stem(record)}/info/index.json")
+def is_cached(caches: Caches, record: RepoDataRecord) -> bool:
+    return os.path.exists(f"{caches.packages}/{stem(record)}/info/index.json")
 
 
-@functools.cache
-def _folder() -> Path:
-    return folders.packages()
+def download_size(caches: Caches, records: Iterable[RepoDataRecord]) -> int:
+    return sum(record.size or 0 for record in records if not is_cached(caches, record))
 
 
-def download_size(records: Iterable[RepoDataRecord]) -> int:
-    return sum(record.size or 0 for record in records if not is_cached(record))
+def cached_hash(caches: Caches, record: RepoDataRecord) -> bytes:
+    """The SHA-256 of the archive that the entry came from; empty if not known."""
+    try:
+        return (caches.packages / f"{stem(record)}.lock").read_bytes()[len(_REVISION) :]
+    except OSError:
+        return b""
 
 
-def borrow(package: Path) -> None:
-    """Take an unpacked package from another cache, if it is still there and on this disk."""
-    _folder().mkdir(parents=True, exist_ok=True)
-    with suppress(OSError), tempfile.TemporaryDirectory(prefix=".", dir=_folder()) as scratch:
-        draft = Path(scratch, package.name)
-        shutil.copytree(package, draft, symlinks=True, copy_function=os.link)
-        shutil.copyfile(f"{package}.lock", f"{draft}.lock")  # It holds the archive's hash.
-        os.rename(f"{draft}.lock", _folder() / f"{package.name}.lock")
-        draft.rename(_folder() / package.name)
+def find(caches: Caches, record: RepoDataRecord) -> Path | None:
+    """The unpacked package, unless the cache has it from another archive than the locked one."""
+    folder, digest = caches.packages / stem(record), cached_hash(caches, record)
+    return folder if folder.is_dir() and (not digest or record.sha256 in (None, digest)) else None
 
 
-def in_use() -> AbstractContextManager[None]:
-    """Keeps `toolpin cache clean` waiting. Any number of commands can hold it at once."""
-    return flock(folders.pixi_cache() / "toolpin.lock", "`toolpin cache clean`", shared=True)
+def add(caches: Caches, record: RepoDataRecord, archive: Path) -> None:
+    """Turn a checked archive into the entry of `record`."""
+    entry, unpacked = caches.packages / stem(record), archive.with_name(f"{archive.name}.d")
+    digest = record.sha256 or bytes.fromhex(download.sha256_of(archive))
+    try:
+        extract(archive, unpacked)
+    except Exception as error:  # py-rattler has no class for this one.
+        raise ToolpinError(
+            f"cannot unpack `{archive.name}`: {error}",
+            hint="check the free space and your disk quota",
+        ) from error
+    archive.unlink()
+    with caches.packages_mutex():
+        if entry.exists():
+            files.discard(entry)
+        Path(f"{entry}.lock").write_bytes(_REVISION + digest)
+        shutil.move(unpacked, entry)
 
 
-@contextmanager
-def to_ourselves() -> Iterator[None]:
-    """Wait until no toolpin or pixi installs from the cache, and keep them waiting."""
-    own = folders.pixi_cache() / "toolpin.lock"
-    with flock(own, "an install that uses the cache"), without_pixi():
-        yield
+def remove(entry: Path) -> None:
+    files.discard(entry)
+    Path(f"{entry}.lock").unlink(missing_ok=True)
 
 
-def without_pixi() -> AbstractContextManager[None]:
-    """The lock that pixi holds while it installs."""
-    return flock(folders.packages() / ".cache.lock", "a pixi that uses the cache")
+def link_from(caches: Caches, entry: Path) -> None:
+    """Take an entry from another cache, if it is still there and on the same disk."""
+    caches.packages.mkdir(parents=True, exist_ok=True)
+    with suppress(OSError), tempfile.TemporaryDirectory(prefix=".", dir=caches.packages) as scratch:
+        draft = Path(scratch, entry.name)
+        shutil.copytree(entry, draft, symlinks=True, copy_function=os.link)
+        shutil.copyfile(f"{entry}.lock", f"{draft}.lock")
+        os.rename(f"{draft}.lock", caches.packages / f"{entry.name}.lock")
+        draft.rename(caches.packages / entry.name)
 
 
-@contextmanager
-def flock(path: Path, holder: str, *, shared: bool = False) -> Iterator[None]:
-    with ExitStack() as stack:
-        # A read-only cache, or a file system without locks, is used without one.
-        with suppress(OSError, ImportError):
-            import fcntl
-
-            path.parent.mkdir(parents=True, exist_ok=True)
-            file = stack.enter_context(path.open("ab+"))
-            kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
-            try:
-                fcntl.flock(file, kind | fcntl.LOCK_NB)
-            except BlockingIOError:
-                with console.progress(f"Waiting for {holder}"):
-                    fcntl.flock(file, kind)
-        yield
+def index_files(caches: Caches) -> list[Path]:
+    """The cached indexes of channels."""
+    pattern = re.compile(r"[0-9a-f]{8,}\.(json|info\.json|shards-cache-v\d+)")
+    return sorted(path for path in caches.repodata.glob("*") if pattern.fullmatch(path.name))

@@ -1,11 +1,11 @@
 """The files of pixi itself."""
 
 import re
-import subprocess
 from pathlib import Path
 
-from toolpin import folders
 from toolpin.errors import ToolpinError
+from toolpin.host import process
+from toolpin.pixi.caches import CARRIED
 
 _LIBRARY = re.compile(r"^\s*(\S+) => (/.*) \(0x", re.MULTILINE)
 
@@ -22,11 +22,9 @@ def files_of(pixi: Path) -> dict[str, Path]:
         )
     found = {"bin/pixi": program}
     prefix = program.parents[1] if program.parent.name == "bin" else program.parent
-    if (prefix / "conda-meta").is_dir() or prefix.parent.match(str(folders.CARRIED)):
+    if (prefix / "conda-meta").is_dir() or prefix.parent.match(str(CARRIED)):
         # This is what `ldd` does: the loader lists the libraries and runs nothing.
-        listing = subprocess.run(
-            [program, "--version"], env={"LD_TRACE_LOADED_OBJECTS": "1"}, capture_output=True
-        )
+        listing = process.capture([program, "--version"], env={"LD_TRACE_LOADED_OBJECTS": "1"})
         for name, place in _LIBRARY.findall(listing.stdout.decode(errors="surrogateescape")):
             if (library := Path(place).resolve()).is_relative_to(prefix):
                 found[f"lib/{name}"] = library

@@ -1,13 +1,13 @@
-"""Handing pixi files that toolpin has checked, in place of the index that it would ask.
+"""Giving pixi the PyPI files that toolpin has downloaded and checked.
 
-pixi takes no folder of wheels for a locked install, but it takes mirrors. So the files are served
-on the loopback interface, under an unguessable path, for as long as pixi runs.
+Workaround: pixi does not check the hashes of PyPI files before 0.71 (#6353). It takes no folder of
+wheels for a locked install, but it takes mirrors. So the files are served on the loopback
+interface, under a secret path, for as long as pixi runs.
 """
 
 import os
 import secrets
 import shutil
-import tempfile
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -18,24 +18,25 @@ from socketserver import ThreadingTCPServer
 from urllib.parse import unquote, urlsplit
 
 import rattler
-import tomlkit
 
-from toolpin import files, folders, toml
 from toolpin.network.download import file_name
-from toolpin.network.repodata import pixi_config
+from toolpin.pixi.config import overridden
 
 ADDRESS = "127.0.0.2"
-"""Not the usual one, so that exempting it from a proxy exempts no real server."""
+"""Not 127.0.0.1, so that `NO_PROXY` does not affect servers there."""
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
 
 
 @contextmanager
 def serving(
-    by_url: Mapping[str, Path], others: Iterable[str], root: Path, variables: Mapping[str, str]
+    by_url: Mapping[str, Path],
+    others: Iterable[str],
+    config: rattler.Config,
+    variables: Mapping[str, str],
 ) -> Iterator[dict[str, str]]:
     """`variables` for pixi, with those added under which it gets each URL from its file.
 
-    `others` are the URLs that pixi still fetches by itself, with the settings of workspace `root`.
+    `others` are the URLs that pixi still fetches by itself, with the settings `config`.
     """
     if not by_url:
         yield dict(variables)
@@ -64,17 +65,17 @@ def serving(
         daemon_threads = True
         request_queue_size = 128
 
-    with Server((ADDRESS, 0), Handler) as server, tempfile.TemporaryDirectory() as home:
+    with Server((ADDRESS, 0), Handler) as server:
         base = f"http://{ADDRESS}:{server.server_address[1]}"
-        config = pixi_config(root)
         mirrors = {url: [base + place] for url, place in places.items()}
         # A mirror takes all that is below its folder, unless a longer one claims it.
         below = {_folder(url) for url in others if url.startswith(tuple(places))}
-        _write_settings(Path(home), {one: _as_before(one, config) for one in below} | mirrors)
+        mirrors = {one: _as_before(one, config) for one in below} | mirrors
         proxies = _past_proxies(config, {**os.environ, **variables})
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         try:
-            yield {**variables, **proxies, "PIXI_HOME": home}
+            with overridden({"mirrors": mirrors}) as settings:
+                yield {**variables, **proxies, **settings}
         finally:
             server.shutdown()
 
@@ -101,11 +102,3 @@ def _past_proxies(config: rattler.Config, around: Mapping[str, str]) -> dict[str
             exempt += config.proxy_non_proxy_hosts
     values["NO_PROXY"] = ",".join(filter(None, [*exempt, ADDRESS]))
     return values | {name.lower(): value for name, value in values.items()}
-
-
-def _write_settings(home: Path, mirrors: Mapping[str, list[str]]) -> None:
-    """The user's own global settings for pixi, plus `mirrors`."""
-    own = folders.pixi_home() / "config.toml"
-    settings = toml.loads(files.read_text(own)) if own.is_file() else {}
-    settings["mirrors"] = {**settings.get("mirrors", {}), **mirrors}
-    files.write(home / "config.toml", tomlkit.dumps(settings))

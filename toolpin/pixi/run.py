@@ -1,104 +1,84 @@
-"""Running pixi, and turning its failures into messages."""
+"""Running pixi."""
 
+import json
 import os
-import re
 import signal
 import socket
 import subprocess
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from toolpin import console, folders, processes
-from toolpin.errors import BuildFailed, ToolpinError, network_hint
-from toolpin.host import clean_env
-from toolpin.network import timeout
+from toolpin import console
+from toolpin.errors import ToolpinError
+from toolpin.host import clean_env, process
+from toolpin.pixi import config
+from toolpin.pixi.caches import Caches
+from toolpin.pixi.messages import PixiError
+from toolpin.toolchain.model import Toolchain
 
+DETACHED = {"detached-environments": True}
+"""The setting that puts environments into pixi's cache."""
 _OWN_FLAGS = ("PIXI_LOCKED", "PIXI_FROZEN", "PIXI_NO_INSTALL", "PIXI_COLOR", "PIXI_NO_PROGRESS")
-_MOST_LINES = 14
-_HINTS = {
-    r"No space left|Disk quota": "free some disk space and run the command again",
-    r"hash mismatch|checksum|Hash mismatch": "the download differs from what was locked; check "
-    "the channel or mirror, and whether `pixi.lock` was edited",
-    r"failed to solve|Cannot solve": "loosen or remove the dependency that clashes, or run "
-    "`toolpin init` to choose a toolchain around it",
-    r"No module named": "source packages build against the environment, without isolation: add "
-    "the missing build tool with `toolpin add`",
-    r"╭─\[": "mend that line",
-}
-_NETWORK = re.compile(
-    r"error sending request|dns error|timed out|status (server|client) error"
-    r"|error decoding response|[Ff]ailed to (fetch|download)"
-)
-
-
-class PixiError(BuildFailed):
-    def __init__(self, doing: str, output: str) -> None:
-        hint = next((hint for sign, hint in _HINTS.items() if re.search(sign, output)), None)
-        if _NETWORK.search(output) and not re.search("mismatch|No space|quota", output):
-            hint = network_hint(output)
-        super().__init__(
-            "\n  ".join([f"cannot {doing}", *_gist(output)]),
-            output=output,
-            hint=hint or "the lines above are pixi's; mend their cause and run the command again",
-        )
+_PLAIN = {"PIXI_COLOR": "never", "PIXI_NO_PROGRESS": "true", "PIXI_NO_WRAP": "1"}
+Variables = Mapping[str, str]
 
 
 @dataclass(frozen=True)
 class Pixi:
     program: Path
     manifest: Path
+    caches: Caches
 
-    def command(self, verb: str, *arguments: str) -> list[str]:
-        return [str(self.program), *verb.split(), "--manifest-path", str(self.manifest), *arguments]
+    def check_manifest(self) -> None:
+        self._run(["task list"], "read the manifest")
 
-    def run(
-        self,
-        arguments: Sequence[str],
-        doing: str,
-        variables: Mapping[str, str] | None = None,
-        tick: Callable[[], None] = lambda: None,
-    ) -> str:
-        """Run quietly and return stdout; `tick` is called a few times a second meanwhile."""
-        environment = {
-            **for_pixi(clean_env.scrub(os.environ) | dict(variables or {})),
-            "PIXI_COLOR": "never",
-            "PIXI_NO_PROGRESS": "true",
-            "PIXI_NO_WRAP": "1",
-        }
-        for _ in range(timeout.ATTEMPTS):
-            with suppress(_Stalled):
-                return self._attempt(arguments, doing, environment, tick)
-        raise timeout.failure(f"cannot {doing}")
-
-    def _attempt(
-        self,
-        arguments: Sequence[str],
-        doing: str,
-        environment: Mapping[str, str],
-        tick: Callable[[], None],
-    ) -> str:
-        # Pipes, not temporary files: on a full disk those would lose the message that says so.
-        with subprocess.Popen(
-            self.command(*arguments),
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            preexec_fn=processes.ending_with_us(getattr(signal, "SIGKILL", signal.SIGTERM)),
-        ) as process:
-            try:
-                out, err = (said.decode(errors="replace") for said in _wait(process, tick))
-            except BaseException:
-                process.kill()
+    def why_outdated(self) -> str | None:
+        """Why the lock does not satisfy the manifest, if it does not. Nothing is solved."""
+        try:
+            self._run(["list", "--locked", "--no-install", "--json", "-v"], "read the lock")
+        except PixiError as error:
+            if not error.why_outdated:
                 raise
-        if process.returncode:
-            raise PixiError(doing, err.strip() or f"pixi exited with {process.returncode}")
-        return out
+            return error.why_outdated
+        return None
 
-    def require_inert_path(self, name: str) -> None:
-        """Call this before anything that makes pixi activate the workspace called `name`."""
+    def prefix(self, environment: str, *, detached: bool = False) -> Path:
+        """Where pixi installs `environment`; with `detached`, where it would with that setting."""
+        with config.overridden(DETACHED if detached else {}) as variables:
+            info = json.loads(self._run(["info", "--json"], "read the manifest", variables))
+        prefixes = {entry["name"]: entry["prefix"] for entry in info["environments_info"]}
+        if environment not in prefixes:  # `pixi info` takes an invalid manifest for none.
+            self.check_manifest()
+        return Path(prefixes[environment])
+
+    def lock(self, command: Sequence[str], variables: Variables, *, may_install: bool) -> None:
+        """Run `lock`, or `update` with its arguments."""
+        flags = [] if may_install else ["--no-install"]
+        self._run([*command, *flags], "lock the workspace", {**_driver("99"), **variables})
+
+    def install(self, environment: str, variables: Variables, tick: Callable[[], None]) -> None:
+        """Install the lock as it is. `tick` is called a few times a second."""
+        arguments = ["install", "--frozen", "--environment", environment]
+        self._run(arguments, f"install `{environment}`", variables, tick)
+
+    def reinstall(self, environment: str, names: Sequence[str], variables: Variables) -> None:
+        arguments = ["reinstall", "--frozen", "--environment", environment, *names]
+        self._run(arguments, f"reinstall {', '.join(names)}", variables)
+
+    def task_command(self, environment: str, words: Sequence[str]) -> list[str]:
+        return self._command("run", "--as-is", "--environment", environment, *words)
+
+    def variables(self, given: Variables) -> dict[str, str]:
+        """`given` with the cache set, and without the variables for flags that toolpin passes."""
+        return self.caches.applied_to({k: v for k, v in given.items() if k not in _OWN_FLAGS})
+
+    def require_safe_path(self, name: str) -> None:
+        """Call this before anything that makes pixi activate the workspace called `name`.
+
+        Workaround: pixi's activation evaluates `$(...)` in the path and the name. No fix is known.
+        """
         if any(sign in f"{self.manifest}{name}" for sign in "$`"):
             raise ToolpinError(
                 "pixi runs tasks and builds source packages through a shell, which would evaluate "
@@ -106,28 +86,68 @@ class Pixi:
                 hint="rename it",
             )
 
-    def check_manifest(self) -> None:
-        self.run(["task list"], "read the manifest")
+    def _command(self, verb: str, *arguments: str) -> list[str]:
+        return [str(self.program), *verb.split(), "--manifest-path", str(self.manifest), *arguments]
 
-    def lock_is_current(self) -> bool:
-        """Whether the lock satisfies the manifest. This solves, fetches and writes nothing."""
-        if not self.manifest.with_name("pixi.lock").exists():
-            return False
+    def _run(
+        self,
+        arguments: Sequence[str],
+        doing: str,
+        variables: Variables | None = None,
+        tick: Callable[[], None] = lambda: None,
+    ) -> str:
+        """Run pixi and return its stdout. `doing` completes the message "cannot ..."."""
+        environment = self.variables({**clean_env.scrub(os.environ), **(variables or {})}) | _PLAIN
+        process.announce(command := self._command(*arguments))
+        # Pipes, not temporary files: on a full disk those would lose the message that says so.
+        with subprocess.Popen(
+            command,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            preexec_fn=process.ending_with_us(getattr(signal, "SIGKILL", signal.SIGTERM)),
+        ) as running:
+            try:
+                out, err = (said.decode(errors="replace") for said in _wait(running, tick))
+            except BaseException:
+                running.kill()
+                raise
+        if running.returncode:
+            raise PixiError(doing, err.strip() or f"pixi exited with {running.returncode}")
+        return out
+
+
+def _wait(running: "subprocess.Popen[bytes]", tick: Callable[[], None]) -> tuple[bytes, bytes]:
+    shown = 0
+    while True:
         try:
-            self.run(["list", "--locked", "--no-install"], "read the lock")
-        except PixiError as error:
-            # pixi compares the two first, and may then find nothing to list on this platform.
-            if "not up-to-date" in error.output:
-                return False
-            self.check_manifest()
-        return True
+            out, err = running.communicate(timeout=0.25)
+        except subprocess.TimeoutExpired as waiting:
+            lines = (waiting.stderr or b"")[shown:].rpartition(b"\n")
+            console.trace(lines[0].decode(errors="replace"))
+            shown += len(lines[0] + lines[1])
+            tick()
+        else:
+            console.trace((err[shown:] + out).decode(errors="replace"))
+            return out, err
+
+
+def driver_override(toolchain: Toolchain) -> dict[str, str]:
+    """pixi refuses a CUDA lock on a machine without a driver, though building needs none."""
+    return _driver(toolchain.cuda_floor) if toolchain.cuda_floor else {}
+
+
+def _driver(cuda: str) -> dict[str, str]:
+    return {"CONDA_OVERRIDE_CUDA": cuda}
 
 
 @contextmanager
 def without_network() -> Iterator[dict[str, str]]:
-    """Variables under which every request of pixi's fails at once, for it has no `--offline`.
+    """Variables under which every request of pixi's fails at once.
 
-    They name as the proxy a loopback port that this process holds and does not listen on.
+    Workaround: pixi has no `--offline` before 0.74 (#6608). So the proxy is set to a loopback port
+    that this process has reserved and does not listen on.
     """
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -136,41 +156,6 @@ def without_network() -> Iterator[dict[str, str]]:
         try:
             yield values | {name.lower(): value for name, value in values.items()}
         except PixiError as error:
-            if _NETWORK.search(error.output):
+            if error.is_network:
                 error.hint = "that is not in the cache; run the command once without `--offline`"
             raise
-
-
-def for_pixi(variables: Mapping[str, str]) -> dict[str, str]:
-    """`variables` with the cache settled, and without those for flags that toolpin passes."""
-    kept = {name: value for name, value in variables.items() if name not in _OWN_FLAGS}
-    for name in ("PIXI_CACHE_DIR", "RATTLER_CACHE_DIR"):
-        if kept.pop(name, None):  # pixi panics on an empty or relative one.
-            kept[name] = str(folders.pixi_cache())
-    return kept | folders.carried_variables()
-
-
-class _Stalled(Exception):
-    pass
-
-
-def _wait(process: "subprocess.Popen[bytes]", tick: Callable[[], None]) -> tuple[bytes, bytes]:
-    watch = timeout.Watch(process.pid)
-    while True:
-        with suppress(subprocess.TimeoutExpired):
-            return process.communicate(timeout=0.25)
-        tick()
-        if watch.has_stalled():
-            raise _Stalled
-
-
-def _gist(output: str) -> list[str]:
-    """pixi's report without its frame and its warnings, cut to a screenful."""
-    report = console.printable(output).rpartition("Error:")[2]
-    lines = [
-        re.sub(r"^\s*(?:[×│]|[├╰]─▶)(?:\s+×)? ?", "", line).rstrip() for line in report.split("\n")
-    ]
-    lines = [line for line in lines if line.strip()]
-    if len(lines) > _MOST_LINES:
-        return [*lines[:4], "...", *lines[5 - _MOST_LINES :]]
-    return lines

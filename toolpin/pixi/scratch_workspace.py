@@ -1,4 +1,4 @@
-"""A stand-in for the workspace, in which pixi may write whatever it likes."""
+"""A temporary copy of the workspace, in which pixi may write whatever it likes."""
 
 import functools
 import hashlib
@@ -7,17 +7,18 @@ import re
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote, unquote_to_bytes
 
 import yaml
 
-from toolpin import files, folders
-from toolpin.lockfile.model import Lock
+from toolpin import folders
 from toolpin.manifest.model import Manifest
-from toolpin.pixi import name_map
-from toolpin.pixi.binary import find_pixi
-from toolpin.pixi.run import Pixi, PixiError
+from toolpin.mutex import Mutex
+from toolpin.pixi import config, name_map
+from toolpin.pixi.messages import PixiError
+from toolpin.pixi.run import Pixi
 
 FOLDER = "toolpin-stage"
 _LOCAL_PACKAGE = re.compile(r"""^( *- conda: )(["']?/.*)$""", re.MULTILINE)
@@ -25,47 +26,51 @@ _LOCAL_WHEEL = re.compile(r"""^( *- pypi: )(["']?\.\./.*)$""", re.MULTILINE)
 
 
 @contextmanager
-def staged(manifest: Manifest, lock: Lock | None) -> Iterator[Pixi]:
-    """A pixi for the stage, from which the manifest's relative paths still resolve."""
-    program = find_pixi(manifest)
+def copy_of(pixi: Pixi, manifest: Manifest, lock: str | None) -> Iterator[Pixi]:
+    """`pixi` for a copy with this manifest and lock, in which relative paths still resolve."""
     digest = hashlib.sha256(os.fsencode(manifest.root)).hexdigest()[:16]
     top = folders.cache().resolve() / "stage" / digest
     climbs = max((run.count("..") for run in re.findall(r"(?:\.\./?)+", manifest.text)), default=0)
-    with files.exclusive(top.with_suffix(".lock"), "locking this workspace"):
+    with Mutex.SCRATCH.at(top.with_suffix(".lock")):
         shutil.rmtree(top, ignore_errors=True)
-        stage = top
+        scratch = top
         for real in [*reversed(manifest.root.parents[:climbs]), manifest.root]:
-            stage = stage / FOLDER
-            stage.mkdir(parents=True)
+            scratch = scratch / FOLDER
+            scratch.mkdir(parents=True)
             own = (".pixi", "pixi.lock", manifest.path.name) if real == manifest.root else ()
-            _link_entries(real, stage, skip=(*own, stage.name))
-        (stage / ".pixi").mkdir()
-        if (config := manifest.root / ".pixi" / "config.toml").exists():
-            shutil.copy(config, stage / ".pixi")
-        (stage / manifest.path.name).write_text(manifest.text, "utf-8")
-        name_map.ensure_map(manifest, stage)
+            _link_entries(real, scratch, skip=(*own, scratch.name))
+        (scratch / ".pixi").mkdir()
+        if (settings := manifest.root / config.LOCAL).exists():
+            shutil.copy(settings, scratch / ".pixi")
+        (scratch / manifest.path.name).write_text(manifest.text, "utf-8")
+        name_map.ensure(manifest, scratch)
         if lock:
-            text = _relocated(lock.text, manifest, manifest.root, stage)
-            (stage / "pixi.lock").write_text(text, "utf-8")
+            text = _relocated(lock, manifest, manifest.root, scratch)
+            (scratch / "pixi.lock").write_text(text, "utf-8")
         try:
-            yield Pixi(program, stage / manifest.path.name)
+            yield replace(pixi, manifest=scratch / manifest.path.name)
         except PixiError as error:
-            error.message = error.message.replace(str(stage), str(manifest.root))
+            error.message = error.message.replace(str(scratch), str(manifest.root))
             raise
         finally:
             shutil.rmtree(top, ignore_errors=True)
 
 
-def written_lock(manifest: Manifest, stage: Path) -> str:
-    """The lock in `stage`, as pixi would have written it in the workspace itself."""
-    text = _relocated((stage / "pixi.lock").read_text("utf-8"), manifest, stage, manifest.root)
-    text = _LOCAL_WHEEL.sub(functools.partial(_from_root, stage, manifest.root), text)
-    return text.replace(_url(stage), _url(manifest.root))
+def is_left_in(lock: str) -> bool:
+    """Whether the lock names packages inside a copy. pixi accepts that, but cannot install it."""
+    return f"/{FOLDER}/" in lock
 
 
-def _from_root(stage: Path, root: Path, line: re.Match[str]) -> str:
-    """pixi follows the stage's links to a wheel, and locks the way there from the stage."""
-    path = Path(os.path.normpath(stage / yaml.safe_load(line[2])))
+def written_lock(manifest: Manifest, scratch: Path) -> str:
+    """The lock in `scratch`, as pixi would have written it in the workspace itself."""
+    text = _relocated((scratch / "pixi.lock").read_text("utf-8"), manifest, scratch, manifest.root)
+    text = _LOCAL_WHEEL.sub(functools.partial(_from_root, scratch, manifest.root), text)
+    return text.replace(_url(scratch), _url(manifest.root))
+
+
+def _from_root(scratch: Path, root: Path, line: re.Match[str]) -> str:
+    """pixi follows the copy's links to a wheel, and locks the path from the copy."""
+    path = Path(os.path.normpath(scratch / yaml.safe_load(line[2])))
     if FOLDER in path.parts or not path.is_file():
         return line[0]
     way = os.path.relpath(path, root.resolve())
@@ -83,7 +88,7 @@ def _relocated(lock: str, manifest: Manifest, source: Path, target: Path) -> str
 
 
 def _url(path: Path) -> str:
-    """As pixi spells it, with fewer escapes than Python's: it compares channels as text."""
+    """As pixi writes it, with fewer escapes than Python's: it compares channels as text."""
     return quote(unquote_to_bytes(path.as_uri()), safe="/!$&'()*+,:;=@[]^|")
 
 
@@ -98,10 +103,10 @@ def _scalar(text: str) -> str:
     return yaml.safe_dump([text], allow_unicode=True, width=10**6).removeprefix("- ").rstrip("\n")
 
 
-def _link_entries(real: Path, stage: Path, skip: Sequence[str]) -> None:
+def _link_entries(real: Path, scratch: Path, skip: Sequence[str]) -> None:
     for name in os.listdir(real) if os.access(real, os.R_OK) else ():
         if name not in skip:
             try:
-                (stage / name).symlink_to(real / name)
+                (scratch / name).symlink_to(real / name)
             except OSError:  # Windows allows links only to some users; most manifests need none.
                 return

@@ -1,32 +1,70 @@
-"""Sharing a folder of unpacked wheels, in which pixi finds one by name, whatever its file held."""
+"""The folders in which the uv inside pixi unpacks and builds PyPI packages.
 
+Workaround: pixi finds a cached wheel by its file name, and reuses a built one with any toolchain.
+So each toolchain gets a folder of its own, and a folder is emptied when a name gets a new hash.
+No fix is known.
+"""
+
+import hashlib
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from toolpin import files
-from toolpin.pixi.package_cache import flock
+from packaging.utils import canonicalize_name
 
-_HOLDER = "an install of another wheel with the same name"
+from toolpin import files
+from toolpin.mutex import Mutex
+from toolpin.pixi.caches import Caches
+
+INSTALLER = "uv-pixi"
+"""What pixi writes into a package's `INSTALLER` file."""
+
+
+def folder(caches: Caches, *identity: object) -> Path:
+    return caches.wheels / hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
+
+
+def variables(cache: Path) -> dict[str, str]:
+    """Variables under which pixi unpacks and builds in `cache`."""
+    # setuptools would link whatever an earlier toolchain left in a local package's `build/`.
+    files.write(cache / "setuptools.cfg", f"[build]\nbuild_base = build/toolpin-{cache.name}\n")
+    return {
+        "PIXI_CACHE_PYPI_WHEELS_DIR": str(cache),
+        "DIST_EXTRA_CONFIG": str(cache / "setuptools.cfg"),
+    }
 
 
 @contextmanager
-def claimed(cache: Path, digests: Mapping[str, str]) -> Iterator[None]:
-    """Within the block, each of these file names stands for its digest in `cache`.
+def reserved(cache: Path, digests: Mapping[str, str]) -> Iterator[None]:
+    """Within the block, each of these file names means the file with that digest in `cache`.
 
     Installs that agree run side by side. One that disagrees waits for them, and empties the folder.
     """
-    hashes, gate, users = (cache / name for name in ("hashes", "hashes.lock", "users.lock"))
+    hashes, users = cache / "hashes", cache / "users.lock"
     notes = {hashes / name: digest for name, digest in digests.items()}
     with ExitStack() as stack:
-        with flock(gate, _HOLDER):
+        with Mutex.WHEEL_HASHES.at(cache / "hashes.lock"):
             if any(note.exists() and note.read_text() != digest for note, digest in notes.items()):
-                with flock(users, _HOLDER):
-                    # The notes go last, so that after a kill the next install still disagrees.
-                    for folder in sorted(filter(Path.is_dir, cache.iterdir()), key=hashes.__eq__):
-                        shutil.rmtree(folder)
+                with Mutex.WHEELS.at(users):
+                    # The hashes go last, so that after a kill the next install still disagrees.
+                    for inner in sorted(filter(Path.is_dir, cache.iterdir()), key=hashes.__eq__):
+                        shutil.rmtree(inner)
             for note, digest in notes.items():
                 files.write(note, digest)
-            stack.enter_context(flock(users, _HOLDER, shared=True))
+            stack.enter_context(Mutex.WHEELS.at(users, shared=True))
         yield
+
+
+def unpacked(caches: Caches, name: str) -> list[Path]:
+    """The `.dist-info` of each unpacked copy of the package `name`."""
+    infos = caches.wheels.glob("*/archive-v*/*/*.dist-info")
+    return [info for info in infos if canonicalize_name(info.name.partition("-")[0]) == name]
+
+
+def remove(caches: Caches, name: str, copies: Sequence[Path]) -> None:
+    """Delete unpacked copies. First goes uv's pointer to them, on which pixi would crash."""
+    for pointer in caches.wheels.glob(f"*/wheels-v*/*/*/{name}/*.rev"):
+        pointer.unlink(missing_ok=True)
+    for copy in copies:
+        files.discard(copy)

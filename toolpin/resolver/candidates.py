@@ -1,13 +1,11 @@
 """The options for each part of a toolchain, best first, given the parts chosen before it."""
 
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from rattler import RepoDataRecord
-
 from toolpin.resolver.solver import Solver
-from toolpin.toolchain import facts, packages, rules
+from toolpin.resolver.sources.model import TorchBuild
+from toolpin.toolchain import facts, rules
 from toolpin.toolchain.model import Toolchain
 from toolpin.toolchain.request import PORTABLE_GLIBC, Request
 from toolpin.toolchain.versions import major, minor, release, satisfies, shown
@@ -17,28 +15,32 @@ class Candidates:
     """`reject(toolchain, part, reason)` hears of each option that the channels cannot give."""
 
     def __init__(
-        self, solver: Solver, request: Request, reject: Callable[[Toolchain, str, str], None]
+        self,
+        solver: Solver,
+        torches: list[TorchBuild],
+        request: Request,
+        reject: Callable[[Toolchain, str, str], None],
     ) -> None:
         self._solver, self._request, self._reject = solver, request, reject
         self._platform, self._source = solver.channels.platform, solver.channels.label
+        self._torches = torches
         self._target = request.target(self._platform)
 
     def builds(self, _: Toolchain) -> Iterator[Toolchain]:
         request = self._request
-        flavours: dict[str, set[str | None]] = {}
-        for record in self._solver.records("pytorch"):
-            if re.match("cpu|cuda", str(record.build)):
-                flavours.setdefault(str(record.version), set()).add(packages.torch_cuda(record))
+        by_version: dict[str, dict[str | None, TorchBuild]] = {}
+        for torch in self._torches:
+            by_version.setdefault(torch.version, {})[torch.cuda] = torch
         builds = []
-        for version in self._solver.versions("pytorch"):
-            if version not in flavours or not satisfies(version, request.torch):
+        for version, by_cuda in by_version.items():
+            if not satisfies(version, request.torch):
                 continue
-            cudas = [cuda for cuda in flavours[version] if (cuda is None) == request.cpu]
+            cudas = [cuda for cuda in by_cuda if (cuda is None) == request.cpu]
             if reason := self._why_hopeless(version, cudas):
                 self._reject(Toolchain(version), "torch", reason)
                 continue
             for cuda in sorted(cudas, key=self._cuda_rank):
-                code = facts.torch_build_archs(cuda)
+                code = by_cuda[cuda].archs
                 build = Toolchain(version, cuda, archs=request.archs, torch_archs=code)
                 if cuda and (reason := self._why_no_nvcc(major(cuda))):
                     self._reject(build, "torch", reason)
@@ -102,11 +104,10 @@ class Candidates:
 
     def pythons(self, partial: Toolchain) -> Iterator[Toolchain]:
         built_for = {
-            version
-            for record in self._solver.records("pytorch")
-            if str(record.version) == partial.torch
-            and packages.torch_cuda(record) == partial.torch_cuda
-            and (version := _python_of(record))
+            series
+            for torch in self._torches
+            if (torch.version, torch.cuda) == (partial.torch, partial.torch_cuda)
+            for series in torch.pythons
         }
         wanted = self._request.python
         usable = [v for v in self._solver.versions("python") if minor(v) in built_for]
@@ -144,12 +145,3 @@ class Candidates:
 
         # Compilers that the rules refuse sort first, so that each leaves its reason.
         return iter(sorted(options, key=lambda o: (not rules.errors(o, self._target), doubts(o))))
-
-
-def _python_of(record: RepoDataRecord) -> str | None:
-    """The Python series that a torch build is for."""
-    for dependency in record.depends:
-        if found := re.match(r"python(?:_abi)? (?:>=|==|=)?(3\.\d+)", dependency):
-            return found[1]
-    found = re.search(r"py3(\d+)", str(record.build))
-    return f"3.{found[1]}" if found else None

@@ -10,6 +10,7 @@ from toolpin.host import detect
 from toolpin.resolver.search import Choice, Rejection, Resolver
 from toolpin.toolchain import facts
 from toolpin.toolchain.model import TITLES, Toolchain
+from toolpin.toolchain.refusal import Refusal
 from toolpin.toolchain.request import Request
 from toolpin.toolchain.versions import major, minor, release, satisfies, shown
 
@@ -22,9 +23,9 @@ def choose(resolver: Resolver, request: Request, held: Toolchain | None = None) 
     search = resolver.search(request, held)
     if choice := search.best():
         return choice
-    platform, source = resolver.channels.platform, resolver.channels.label
+    platform, source = resolver.channels.platform, resolver.source.label(resolver)
     asked = request.without("platform")
-    if not (known := resolver.versions("pytorch")):
+    if not (known := [torch.version for torch in resolver.torches]):
         raise ToolpinError(
             f"{source} has no torch for {platform}",
             hint=_WRONG_CHANNEL,
@@ -38,7 +39,7 @@ def choose(resolver: Resolver, request: Request, held: Toolchain | None = None) 
         # That one release has no CUDA build says nothing once another has one.
         lines = _summary([r for r in decisive if r.toolchain.torch_cuda] or decisive)[:MOST_LINES]
         message = "\n- ".join([f"no toolchain for {platform} fits {wish}", *lines])
-    raise ToolpinError(message, hint=_nearest(resolver, request))
+    raise Refusal(message, *_nearest(resolver, request))
 
 
 def why(choice: Choice, request: Request) -> dict[str, str]:
@@ -137,32 +138,31 @@ def _span(versions: list[str]) -> str:
     return f"{ordered[0]} to {ordered[-1]}" if len(ordered) > 2 else " and ".join(ordered)
 
 
-def _nearest(resolver: Resolver, request: Request) -> str:
+def _nearest(resolver: Resolver, request: Request) -> list[str | Request]:
+    """Advice that names the request closest to `request` that has a toolchain."""
     for relaxed in _relaxations(request):
         if not (toolchain := _closest(resolver, relaxed, request)):
             continue
-        spelt = _spell_out(relaxed, request, toolchain)
+        exact = _with_versions(relaxed, request, toolchain)
         # A driver or a version, once named, can change which of the toolchains is the best.
-        if not (locked := _first(resolver, spelt)):
+        if not (locked := _first(resolver, exact)):
             continue
-        hint = f"`{_command(spelt)}` locks {headline(locked)}"
-        if spelt.driver not in (request.driver, None):
-            hint = f"after a driver upgrade, {hint}"
+        advice: list[str | Request] = [_as_typed(exact), f" locks {headline(locked)}"]
+        if exact.driver not in (request.driver, None):
+            advice.insert(0, "after a driver upgrade, ")
         on_cpu = Request(cpu=True).over(request)
-        keeps_more = spelt.torch != request.torch or spelt.driver != request.driver
-        if keeps_more and not spelt.cpu and _first(resolver, on_cpu):
-            hint += f"; without CUDA, `{_command(on_cpu)}` works as it is"
-        return hint
-    if resolver.others:
-        return "loosen or remove the dependency that clashes, in `pixi.toml`"
-    return _WRONG_CHANNEL
+        keeps_more = exact.torch != request.torch or exact.driver != request.driver
+        if keeps_more and not exact.cpu and _first(resolver, on_cpu):
+            advice += ["; without CUDA, ", _as_typed(on_cpu), " works as it is"]
+        return advice
+    if resolver.others or resolver.torch_requirements:
+        return ["loosen or remove the dependency that clashes, in the manifest"]
+    return [_WRONG_CHANNEL]
 
 
-def _command(request: Request) -> str:
+def _as_typed(request: Request) -> Request:
     is_implied = request.platform == (detect.conda_platform(),)
-    return (
-        f"toolpin init {(request.without('platform') if is_implied else request).flags()}".strip()
-    )
+    return request.without("platform") if is_implied else request
 
 
 def _first(resolver: Resolver, request: Request) -> Toolchain | None:
@@ -174,7 +174,7 @@ def _closest(resolver: Resolver, relaxed: Request, asked: Request) -> Toolchain 
     wish = re.search(r"[\d.]+", asked.torch or "")
     if relaxed.torch or not wish:
         return _first(resolver, relaxed)
-    series = list(dict.fromkeys(map(minor, resolver.versions("pytorch"))))
+    series = list(dict.fromkeys(minor(torch.version) for torch in resolver.torches))
     newer = [one for one in series if release(one) >= release(minor(wish[0]))]
     order = [*reversed(newer), *series[len(newer) :]]
     found = (_first(resolver, replace(relaxed, torch=f"{one}.*")) for one in order)
@@ -197,7 +197,7 @@ def _relaxations(request: Request) -> Iterator[Request]:
         yield from (Request(cpu=True).over(relaxed) for relaxed in fewer)
 
 
-def _spell_out(relaxed: Request, asked: Request, toolchain: Toolchain) -> Request:
+def _with_versions(relaxed: Request, asked: Request, toolchain: Toolchain) -> Request:
     """`relaxed`, with the value that works in place of each one that was given up."""
     values = {
         "torch": f"{minor(toolchain.torch or '')}.*",

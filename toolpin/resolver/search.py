@@ -5,16 +5,22 @@ When it refuses one, the search finds the first part at fault and moves on from 
 a toolchain whenever one exists, and knows why it passed over each better-looking part.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from toolpin.network.repodata import Records, Unsolvable
+from packaging.requirements import Requirement
+
+from toolpin.network.repodata import Channels, Records, Unsolvable
+from toolpin.resolver import pins, sources
 from toolpin.resolver.candidates import Candidates
 from toolpin.resolver.solver import Solver
+from toolpin.resolver.sources.model import TorchBuild
 from toolpin.resolver.trials import Trials
-from toolpin.toolchain import packages, rules
+from toolpin.toolchain import rules
+from toolpin.toolchain.markers import marker_values
 from toolpin.toolchain.model import Toolchain
-from toolpin.toolchain.packages import Pin
+from toolpin.toolchain.packages import PackageSet, Pin, by_name
 from toolpin.toolchain.request import PORTABLE_GLIBC, Request
 
 
@@ -37,19 +43,45 @@ class Choice:
 
 
 class Resolver(Solver):
+    """`torch_requirements` are what the project itself asks of torch, each with its marker."""
+
+    def __init__(
+        self,
+        channels: Channels,
+        others: Sequence[str] = (),
+        torch_requirements: Sequence[Requirement] = (),
+    ) -> None:
+        super().__init__(channels, others)
+        self.source = sources.DEFAULT
+        self.torch_requirements = torch_requirements
+
+    @functools.cached_property
+    def torches(self) -> list[TorchBuild]:
+        return self.source.builds(self)
+
+    def unmet_requirement(self, partial: Toolchain) -> Requirement | None:
+        """A requirement that the torch of `partial` misses. Markers wait until it has a Python."""
+        values = partial.python and marker_values(self.channels.platform, partial.python)
+        for one in self.torch_requirements:
+            applies = not one.marker or (values and one.marker.evaluate(values))
+            if applies and not one.specifier.contains(partial.torch or "0", prereleases=True):
+                return one
+        return None
+
     def search(self, request: Request, held: Toolchain | None = None) -> "Search":
         """`held` is an earlier choice, whose parts are tried first."""
         return Search(self, request, held)
 
 
 class Search:
-    def __init__(self, solver: Solver, request: Request, held: Toolchain | None) -> None:
+    def __init__(self, solver: Resolver, request: Request, held: Toolchain | None) -> None:
         self.held = held if held and (held.torch_cuda is None) == request.cpu else Toolchain()
+        self._resolver = solver
         self.platform = solver.channels.platform
         self.target = request.target(self.platform)
         self.rejections: list[Rejection] = []
         self._trials = Trials(solver, request.glibc or PORTABLE_GLIBC)
-        self._candidates = candidates = Candidates(solver, request, self._reject)
+        self._candidates = candidates = Candidates(solver, solver.torches, request, self._reject)
         self._steps: list[tuple[str, Callable[[Toolchain], Iterator[Toolchain]]]] = [
             ("torch", candidates.builds),
             *([] if request.cpu else [("nvcc", candidates.nvccs)]),
@@ -63,11 +95,13 @@ class Search:
         toolchain = next(self.toolchains(), None)
         if toolchain is None:
             return None
-        pins = self._trials.with_extras(toolchain)
-        records = self._trials.solve(toolchain, pins)
+        chosen = self._trials.with_extras(toolchain)
+        records = self._trials.solve(toolchain, chosen)
         assert not isinstance(records, Unsolvable)
-        solved = packages.read_toolchain(packages.by_name(records), self.platform, toolchain.archs)
-        return Choice(solved, pins, records, self.rejections, self.held)
+        solved = pins.read_toolchain(
+            PackageSet(self.platform, by_name(records), {}), toolchain.archs
+        )
+        return Choice(solved, chosen, records, self.rejections, self.held)
 
     def toolchains(self) -> Iterator[Toolchain]:
         """The best toolchain around each torch build that has one, best first."""
@@ -80,6 +114,10 @@ class Search:
         partial = path[-1]
         if errors := rules.errors(partial, self.target):
             self._reject(partial, self._steps[len(path) - 1][0], errors[0].evidence)
+            return None
+        if unmet := self._resolver.unmet_requirement(partial):
+            reason = f"it clashes with the dependency `{unmet}`"
+            self._reject(partial, self._steps[len(path) - 1][0], reason)
             return None
         if len(path) == len(self._steps):
             return partial if self._is_solvable(path) else None
@@ -106,8 +144,8 @@ class Search:
     def _is_solvable(self, path: list[Toolchain]) -> bool:
         whole = path[-1]
         # The extras nearly always fit, and then this solve is also the one that gets locked.
-        pins = packages.pins(whole, self.platform) + self._trials.extras(whole)
-        if self._trials.holds(whole, pins) or self._trials.holds(whole):
+        every = pins.required(whole, self.platform) + self._trials.extras(whole)
+        if self._trials.holds(whole, every) or self._trials.holds(whole):
             return True
         depth = next(depth for depth, partial in enumerate(path) if not self._trials.holds(partial))
         before = path[depth - 1] if depth else Toolchain()

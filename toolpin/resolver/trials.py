@@ -7,8 +7,8 @@ from rattler import MatchSpec
 
 from toolpin.errors import ToolpinError
 from toolpin.network.repodata import Records, Unsolvable
+from toolpin.resolver import pins
 from toolpin.resolver.solver import Solver
-from toolpin.toolchain import packages
 from toolpin.toolchain.model import Toolchain
 from toolpin.toolchain.packages import Pin
 
@@ -21,34 +21,34 @@ class Trials:
     def holds(
         self,
         toolchain: Toolchain,
-        pins: Sequence[Pin] | None = None,
+        wanted: Sequence[Pin] | None = None,
         others: Sequence[str] | None = None,
     ) -> bool:
-        pins = packages.pins(toolchain, self._platform) if pins is None else pins
-        return not isinstance(self.solve(toolchain, pins, others), Unsolvable)
+        wanted = pins.required(toolchain, self._platform) if wanted is None else wanted
+        return not isinstance(self.solve(toolchain, wanted, others), Unsolvable)
 
     def solve(
-        self, toolchain: Toolchain, pins: Sequence[Pin], others: Sequence[str] | None = None
+        self, toolchain: Toolchain, wanted: Sequence[Pin], others: Sequence[str] | None = None
     ) -> Records | Unsolvable:
-        specs = (*map(str, pins), *(self._solver.others if others is None else others))
-        return self._solver.solve(specs, self._glibc, packages.cuda_floor(toolchain))
+        specs = (*map(str, wanted), *(self._solver.others if others is None else others))
+        return self._solver.solve(specs, self._glibc, toolchain.cuda_floor)
 
     def extras(self, toolchain: Toolchain) -> list[Pin]:
-        return [pin for pin in packages.extras(toolchain) if self._solver.records(pin.name)]
+        return [pin for pin in pins.extras(toolchain) if self._solver.records(pin.name)]
 
     def with_extras(self, toolchain: Toolchain) -> list[Pin]:
-        pins, extras = packages.pins(toolchain, self._platform), self.extras(toolchain)
-        if self.holds(toolchain, pins + extras):
-            return pins + extras
+        wanted, extras = pins.required(toolchain, self._platform), self.extras(toolchain)
+        if self.holds(toolchain, wanted + extras):
+            return wanted + extras
         for extra in extras:
-            if self.holds(toolchain, [*pins, extra]):
-                pins.append(extra)
-        return pins
+            if self.holds(toolchain, [*wanted, extra]):
+                wanted.append(extra)
+        return wanted
 
     def why_unsolvable(self, before: Toolchain, option: Toolchain) -> str:
         """The solver's refusal in one line. `before` is `option` without its last part."""
-        pins = packages.pins(option, self._platform)
-        alone = self.solve(option, pins, others=())
+        wanted = pins.required(option, self._platform)
+        alone = self.solve(option, wanted, others=())
         if not isinstance(alone, Unsolvable):
             for other in self._solver.others:
                 name = MatchSpec(other).name.normalized
@@ -61,11 +61,11 @@ class Trials:
                 if not self.holds(option, others=[other]):
                     return f"it clashes with the dependency `{other}`"
             return "it clashes with the workspace's dependencies, taken together"
-        anywhere = self._solver.solve(tuple(map(str, pins)), "2.99", packages.cuda_floor(option))
+        anywhere = self._solver.solve(tuple(map(str, wanted)), "2.99", option.cuda_floor)
         if not isinstance(anywhere, Unsolvable):
             return f"its packages need a newer glibc than {self._glibc}"
-        kept = packages.pins(before, self._platform)
-        for pin in pins[len(kept) :]:
+        kept = pins.required(before, self._platform)
+        for pin in wanted[len(kept) :]:
             kept.append(pin)
             if not self.holds(option, kept, others=()):
                 break

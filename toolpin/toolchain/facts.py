@@ -46,7 +46,7 @@ class BadPair:
 
 @functools.cache
 def _data() -> dict[str, Any]:
-    return toml.loads(Path(__file__).with_name("facts.toml").read_text("utf-8"))
+    return toml.read(Path(__file__).with_name("facts.toml"))
 
 
 def _row(table: str, version: str) -> tuple[dict[str, Any], frozenset[str], frozenset[str]] | None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from toolpin.toolchain.arch import Arch
+from toolpin.toolchain.versions import major
 
 TITLES = {"torch": "torch", "nvcc": "nvcc", "gcc": "g++", "sysroot": "sysroot", "python": "Python"}
 """The parts that are chosen, and what each is called in a message."""
@@ -23,6 +24,13 @@ class Toolchain:
     """The glibc whose headers and libraries the compiler uses."""
     torch_archs: tuple[Arch, ...] = ()
     """What the torch build itself has code for; empty when not known."""
+    torch_from: str = "conda"
+    """The name of torch's source."""
+
+    @property
+    def cuda_floor(self) -> str | None:
+        """The `__cuda` to solve for: minor-version compatibility allows any driver of the major."""
+        return f"{major(self.torch_cuda)}.0" if self.torch_cuda else None
 
     def shown(self, part: str) -> str | None:
         """A part's version; torch's says which build it is."""

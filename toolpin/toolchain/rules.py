@@ -21,6 +21,9 @@ class Finding:
     evidence: str
     fix: str
 
+    def __str__(self) -> str:
+        return "; ".join(filter(None, (self.evidence, self.fix)))
+
 
 def check(toolchain: Toolchain, target: Target) -> list[Finding]:
     """Everything that the rules have to say, errors first."""
@@ -37,6 +40,37 @@ def check(toolchain: Toolchain, target: Target) -> list[Finding]:
 
 def errors(toolchain: Toolchain, target: Target) -> list[Finding]:
     return [finding for finding in check(toolchain, target) if finding.severity == "error"]
+
+
+def check_complete(toolchain: Toolchain, *, is_cpu: bool) -> Iterator[Finding]:
+    """Whether a locked toolchain has every part. `is_cpu` is whether `--cpu` was asked for."""
+    parts: dict[str, object] = {
+        "torch": toolchain.torch,
+        "g++": toolchain.gcc,
+        "Python": toolchain.python,
+    }
+    if toolchain.torch_cuda:
+        parts |= {"nvcc": toolchain.nvcc, "GPU architecture": toolchain.archs}
+    yield from (missing(name) for name, present in parts.items() if not present)
+    if toolchain.torch and not toolchain.torch_cuda and not is_cpu:
+        evidence = f"torch {toolchain.torch} is a CPU build, and `--cpu` was not asked for"
+        yield Finding("torch-cpu-only", "error", evidence, "")
+
+
+def missing(part: str) -> Finding:
+    return Finding("part-missing", "error", f"it has no {part}", "")
+
+
+def check_declared_glibc(declared: str | None, target: str | None) -> Iterator[Finding]:
+    """Whether the glibc that a manifest declares admits only packages that load on the target."""
+    if declared and target and release(declared) > release(target):
+        yield Finding(
+            "glibc-mismatch",
+            "error",
+            f"`system-requirements` admits packages for glibc {declared}, and the target has "
+            f"{target}",
+            "lower `libc` there",
+        )
 
 
 def check_machine(toolchain: Toolchain, machine: Target) -> Iterator[Finding]:

@@ -5,18 +5,18 @@ from pathlib import Path
 from rattler import RepoDataRecord
 
 from toolpin.install.tree import is_bytecode
-from toolpin.pixi import cache_entries, name_map
+from toolpin.pixi import package_cache, wheel_cache
 from toolpin.verify import conda, hashing, wheels
-from toolpin.verify.comparison import Survey
+from toolpin.verify.comparison import Comparison
 from toolpin.verify.model import Claim
 
 
-def damaged_conda(survey: Survey) -> list[RepoDataRecord]:
+def damaged_conda(comparison: Comparison) -> list[RepoDataRecord]:
     """The locked packages whose cached copy would install something else."""
     names: set[str] = set()
     work: list[tuple[str, Path, Claim, int]] = []
-    for name, record in survey.locked.conda.items():
-        if not (folder := cache_entries.find(record)):
+    for name, record in comparison.locked.conda.items():
+        if not (folder := package_cache.find(comparison.caches, record)):
             continue
         listed = conda.listing(folder)
         is_ancient = (folder / "info/files").exists() and not (folder / "info/paths.json").exists()
@@ -30,16 +30,16 @@ def damaged_conda(survey: Survey) -> list[RepoDataRecord]:
                 work.append((name, folder / path, Claim(hashes, is_link), size))
     states = hashing.each(
         "Checking the package cache",
-        lambda one: survey.judge.state(one[1], one[2]),
+        lambda one: comparison.judge.state(one[1], one[2]),
         work,
         lambda one: one[3],
     )
     names |= {one[0] for one, state in zip(work, states, strict=True) if state}
-    for path, state in survey.faults.items():
-        for package, claim in survey.owners[path]:
-            if _is_in_doubt(survey.tree.prefix / path, claim, state):
+    for path, state in comparison.faults.items():
+        for package, claim in comparison.owners[path]:
+            if _is_in_doubt(comparison.tree.prefix / path, claim, state):
                 names.add(package.name)
-    return [survey.locked.conda[name] for name in sorted(names)]
+    return [comparison.locked.conda[name] for name in sorted(names)]
 
 
 def _is_in_doubt(installed: Path, claim: Claim, state: str) -> bool:
@@ -52,24 +52,16 @@ def _is_in_doubt(installed: Path, claim: Claim, state: str) -> bool:
     )
 
 
-def damaged_wheels(survey: Survey) -> dict[Path, str]:
+def damaged_wheels(comparison: Comparison) -> dict[Path, str]:
     """The unpacked copies of locked PyPI packages that differ from their own `RECORD`."""
     return {
         info.parent: name
-        for name in survey.locked.pypi
-        for info in wheels.unpacked(name)
+        for name in comparison.locked.pypi
+        for info in wheel_cache.unpacked(comparison.caches, name)
         if not (info / "RECORD").is_file()
         or any(
-            survey.judge.state(info.parent / path, Claim(hashes))
+            comparison.judge.state(info.parent / path, Claim(hashes))
             for path, hashes in wheels.record_hashes((info / "RECORD").read_bytes()).items()
             if hashes and not is_bytecode(path)
         )
     }
-
-
-def drop_wheels(name: str, copies: list[Path]) -> None:
-    """pixi would crash on its note of where a local wheel is unpacked, so that goes first."""
-    for note in name_map.wheel_cache().parent.glob(f"*/wheels-v*/*/*/{name}/*.rev"):
-        note.unlink(missing_ok=True)
-    for folder in copies:
-        cache_entries.discard(folder)

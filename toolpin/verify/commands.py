@@ -1,4 +1,4 @@
-"""The two ways to verify: looking, and mending."""
+"""`toolpin verify`, with and without `--repair`."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -7,89 +7,79 @@ from pathlib import Path
 from toolpin.activation import install_record
 from toolpin.errors import ToolpinError
 from toolpin.host import detect
-from toolpin.install.prefix import ask_pixi, planned_prefix
-from toolpin.install.sync import refresh
-from toolpin.lockfile.model import Lock, Locked, require_sound, unmet_wishes
-from toolpin.locking import commit
+from toolpin.install.prefix import settled_prefix
+from toolpin.install.sync import sync
+from toolpin.lockfile.check import request_mismatch, require_valid
+from toolpin.lockfile.model import Locked
+from toolpin.locking import pixi_lock
 from toolpin.manifest import tool_table
-from toolpin.manifest.model import Manifest
-from toolpin.pixi.binary import find_pixi
-from toolpin.pixi.run import Pixi
-from toolpin.verify.comparison import Survey
+from toolpin.verify.comparison import Comparison
 from toolpin.verify.hashing import Judge
 from toolpin.verify.model import Problem
 from toolpin.verify.repair import clear_damage
 from toolpin.verify.report import Report
-from toolpin.workspace import discovery, layout
-from toolpin.workspace.lock_mode import Selection
+from toolpin.workspace.lock_mode import LockMode
+from toolpin.workspace.model import Workspace
 
 
-def verify(environment: str | None) -> Report:
-    path = discovery.find_manifest()
-    manifest, _, locked = _read(path, environment)
-    prefix = _prefix(manifest, locked.environment)
-    return _report(Survey(manifest.root, locked, prefix, Judge()))
+def verify(workspace: Workspace, environment: str | None) -> Report:
+    locked = _locked(workspace, environment)
+    return _report(Comparison(workspace, locked, _prefix(workspace, locked.environment), Judge()))
 
 
-def repair(selection: Selection) -> Report:
-    """The lock is the standard, so it is used as it is and never written."""
-    path, judge = discovery.find_manifest(), Judge()
-    offline = selection.with_variables().offline
-    _read(path, selection.environment)  # Bad input makes no lock files.
-    with layout.install_lock(path.parent):
-        with layout.workspace_lock(path.parent):
-            manifest, lock, locked = _read(path, selection.environment)
+def repair(workspace: Workspace, environment: str | None, *, offline: bool) -> Report:
+    """Make the environment match the lock. The lock itself is never written."""
+    judge, offline = Judge(), LockMode(frozen=True, offline=offline).with_variables().offline
+    _locked(workspace, environment)  # Bad input creates no files.
+    with workspace.installing():
+        with workspace.changing():
+            workspace.reload()
+            manifest, locked = workspace.manifest, _locked(workspace, environment)
             name = locked.environment
-            # Whatever would make the install refuse must do so before anything is taken out.
+            # Whatever would make the install refuse must do so before anything is removed.
             request = tool_table.request(manifest, tool_table.require_owner(manifest, name))
             if locked.platform not in request.platform:
                 raise ToolpinError(
                     f"`{name}` has no toolchain for {locked.platform}, so only pixi installs it",
                     hint="repair it on the target machine",
                 )
-            require_sound(manifest, lock, only=name)
-            pixi = Pixi(find_pixi(manifest, offline=offline), path)
-            prefix = planned_prefix(manifest, name)
+            require_valid(manifest, workspace.require_lock(), only=name)
+            pixi = workspace.pixi(offline=offline)
+            prefix = settled_prefix(workspace, name)
             if locked.source_packages:
-                pixi.require_inert_path(manifest.name)
-            is_met = not unmet_wishes(manifest, locked, request)
-            is_current = is_met and commit.is_current(manifest)
-            survey = Survey(manifest.root, locked, prefix, judge)
-            repaired = survey.problems + clear_damage(manifest, survey, offline=offline)
-        if survey.problems or not install_record.load(path, name):
-            refresh(path, name, Selection(name, is_current, not is_current, offline))
-            survey = Survey(manifest.root, locked, prefix, judge)
-        return _report(survey, [one for one in repaired if one not in survey.problems])
+                pixi.require_safe_path(manifest.name)
+            is_met = not request_mismatch(manifest, locked, request)
+            is_current = is_met and pixi_lock.is_up_to_date(workspace)
+            comparison = Comparison(workspace, locked, prefix, judge)
+            repaired = comparison.problems + clear_damage(workspace, comparison, offline=offline)
+        if comparison.problems or not install_record.load(workspace, name):
+            sync(workspace, name, LockMode(is_current, not is_current, offline))
+            comparison = Comparison(workspace, locked, prefix, judge)
+        return _report(comparison, [one for one in repaired if one not in comparison.problems])
 
 
-def _read(path: Path, environment: str | None) -> tuple[Manifest, Lock, Locked]:
-    manifest = Manifest.read(path)
-    name, platform = discovery.environment_name(path, environment), detect.conda_platform()
-    manifest.require(name)
-    if not (lock := Lock.read(manifest.lock_path)):
-        raise ToolpinError(
-            "there is no `pixi.lock` to verify against",
-            hint="restore it from version control, or run `toolpin lock`",
-        )
-    if not (locked := lock.get(name, platform)):
+def _locked(workspace: Workspace, environment: str | None) -> Locked:
+    name, platform = workspace.environment_name(environment), detect.conda_platform()
+    workspace.manifest.require(name)
+    if not (locked := workspace.require_lock().get(name, platform)):
         raise ToolpinError(
             f"`pixi.lock` has no environment `{name}` for {platform}",
             hint="run `toolpin lock`, or verify on the target machine",
         )
-    return manifest, lock, locked
+    return locked
 
 
-def _prefix(manifest: Manifest, name: str) -> Path:
-    """Found without writing or fetching anything."""
-    if current := install_record.load(manifest.path, name):
-        return Path(current.prefix)
+def _prefix(workspace: Workspace, name: str) -> Path:
+    """Find the prefix without writing or fetching anything."""
+    if installed := install_record.load(workspace, name):
+        return installed.prefix
     with suppress(ToolpinError):
-        return ask_pixi(Pixi(find_pixi(manifest, offline=True), manifest.path), name)
-    return manifest.root / ".pixi" / "envs" / name
+        return workspace.pixi(offline=True).prefix(name)
+    return workspace.root / ".pixi" / "envs" / name
 
 
-def _report(survey: Survey, repaired: Sequence[Problem] = ()) -> Report:
-    locked = survey.locked
-    packages, files = len(locked.conda) + len(locked.pypi), len(survey.owners)
-    prefix = survey.tree.prefix
-    return Report(locked.environment, prefix, packages, files, survey.problems, list(repaired))
+def _report(comparison: Comparison, repaired: Sequence[Problem] = ()) -> Report:
+    locked = comparison.locked
+    packages, files = len(locked.conda) + len(locked.pypi), len(comparison.owners)
+    prefix = comparison.tree.prefix
+    return Report(locked.environment, prefix, packages, files, comparison.problems, list(repaired))

@@ -7,15 +7,18 @@ from pathlib import Path
 from toolpin import console
 from toolpin.install.tree import Tree, is_bytecode, is_housekeeping
 from toolpin.lockfile.model import Locked
+from toolpin.pixi.prefix import moved_from
+from toolpin.pixi.wheel_cache import INSTALLER
 from toolpin.toolchain.versions import minor
 from toolpin.verify import conda, hashing, wheels
 from toolpin.verify.hashing import Judge
 from toolpin.verify.model import Claim, Package, Problem, Source, State, count
+from toolpin.workspace.model import Workspace
 
 
-class Survey:
-    def __init__(self, root: Path, locked: Locked, prefix: Path, judge: Judge) -> None:
-        self.locked, self.judge = locked, judge
+class Comparison:
+    def __init__(self, workspace: Workspace, locked: Locked, prefix: Path, judge: Judge) -> None:
+        self.locked, self.judge, self.caches = locked, judge, workspace.caches
         self.tree = Tree(prefix)
         self.packages: list[Package] = []
         self.owners: dict[str, list[tuple[Package, Claim]]] = defaultdict(list)
@@ -27,28 +30,27 @@ class Survey:
         if reason := self._unusable():
             self.problems.append(Problem("environment", None, None, reason))
             return
-        self._read_packages(root)
+        self._read_packages(workspace)
         self._compare()
         self._explain()
 
     def _unusable(self) -> str | None:
         if not self.tree.entries:
             return "it is not installed"
-        marker = self.tree.read("conda-meta/pixi_env_prefix").decode(errors="replace").strip()
-        if marker and Path(marker).resolve().parent != self.tree.prefix.resolve():
-            return f"it was installed at `{Path(marker).parent}`, which its files still name"
+        if earlier := moved_from(self.tree.prefix):
+            return f"it was installed at `{earlier}`, which its files still name"
         return None
 
-    def _read_packages(self, root: Path) -> None:
+    def _read_packages(self, workspace: Workspace) -> None:
         python = self.locked.conda.get("python")
         series = minor(str(python.version)) if python else ""
         flavour = "t" if python and re.search(r"cp\d+t$", str(python.build)) else ""
         site = f"lib/python{series}{flavour}/site-packages"
-        self.packages = conda.installed(self.tree, self.locked, site)
+        self.packages = conda.installed(self.tree, self.locked, self.caches, site)
         by_conda = {path: claim for one in self.packages for path, claim in one.claims.items()}
         claimed = {self.tree.place(path, by_conda): claim for path, claim in by_conda.items()}
         infos = [info for info in self.tree.distributions() if not self._is_condas(info, claimed)]
-        self.packages += wheels.installed(self.tree, self.locked, root, site, infos)
+        self.packages += wheels.installed(self.tree, self.locked, workspace, site, infos)
         own = tuple(self.tree.own)
         for package in self.packages:
             package.claims = {
@@ -64,7 +66,7 @@ class Survey:
         """pip may have put the very same version in the place of conda's."""
         if f"{info}/METADATA" not in claimed:
             return wheels.installer(self.tree, info) == "conda"
-        if wheels.installer(self.tree, info) not in ("pip", "uv", wheels.PIXI):
+        if wheels.installer(self.tree, info) not in ("pip", "uv", INSTALLER):
             return True
         claim = claimed.get(path := f"{info}/INSTALLER")
         return claim is not None and not self.judge.state(self.tree.prefix / path, claim)

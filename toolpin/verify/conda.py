@@ -13,7 +13,8 @@ from rattler import RepoDataRecord
 from toolpin.install import executables
 from toolpin.install.tree import Tree
 from toolpin.lockfile.model import Locked
-from toolpin.pixi import cache_entries
+from toolpin.pixi import conda_archives, package_cache
+from toolpin.pixi.caches import Caches
 from toolpin.pixi.package_cache import stem
 from toolpin.verify import hashing
 from toolpin.verify.model import Claim, Package
@@ -35,7 +36,7 @@ def listing(folder: Path) -> dict[str, Entry] | None:
         return None
 
 
-def installed(tree: Tree, locked: Locked, site: str) -> list[Package]:
+def installed(tree: Tree, locked: Locked, caches: Caches, site: str) -> list[Package]:
     noted = executables.read(tree.prefix)
     found = []
     for path in sorted(filter(re.compile(r"conda-meta/[^/.][^/]*\.json").fullmatch, tree.entries)):
@@ -46,7 +47,7 @@ def installed(tree: Tree, locked: Locked, site: str) -> list[Package]:
         try:
             record = json.loads(tree.read(path))
             package.objection = _objection(own_stem, record, wanted)
-            cache = cache_entries.find(wanted) if wanted and not package.objection else None
+            cache = package_cache.find(caches, wanted) if wanted and not package.objection else None
             package.claims = _claims(tree, record, cache, site, noted.get(own_stem))
         except _MALFORMED:
             package.objection = "its record in `conda-meta` cannot be read"
@@ -59,7 +60,7 @@ def _objection(own_stem: str, record: Entry, wanted: RepoDataRecord | None) -> s
         return "the lock does not have it"
     if own_stem != stem(wanted):
         return f"the lock has {wanted.version} {wanted.build}"
-    if kind := cache_entries.differing_hash(wanted, record):
+    if kind := conda_archives.differing_hash(wanted, record):
         return f"it came from an archive with another {kind} than the lock has"
     return None
 

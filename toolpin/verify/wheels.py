@@ -18,12 +18,12 @@ from toolpin.install.pypi_files import PypiFile
 from toolpin.install.tree import Tree
 from toolpin.lockfile.model import Locked
 from toolpin.network import download
-from toolpin.pixi import name_map
+from toolpin.pixi import wheel_cache
+from toolpin.pixi.caches import Caches
+from toolpin.pixi.wheel_cache import INSTALLER
 from toolpin.verify import hashing
 from toolpin.verify.model import Claim, Package
-
-PIXI = "uv-pixi"
-"""What pixi writes into `INSTALLER`."""
+from toolpin.workspace.model import Workspace
 
 
 def identity(info: str) -> tuple[str, str]:
@@ -34,12 +34,6 @@ def identity(info: str) -> tuple[str, str]:
 
 def installer(tree: Tree, info: str) -> str:
     return tree.read(f"{info}/INSTALLER", 40).decode(errors="replace").strip()
-
-
-def unpacked(name: str) -> list[Path]:
-    """The `.dist-info` of each copy of a package that pixi has unpacked for toolpin."""
-    infos = name_map.wheel_cache().parent.glob("*/archive-v*/*/*.dist-info")
-    return [info for info in infos if identity(info.name)[0] == name]
 
 
 def record_hashes(data: bytes) -> dict[str, frozenset[str]]:
@@ -54,8 +48,10 @@ def record_hashes(data: bytes) -> dict[str, frozenset[str]]:
     return found
 
 
-def installed(tree: Tree, locked: Locked, root: Path, site: str, infos: list[str]) -> list[Package]:
-    stored = {file.name: file for file in pypi_files.of(locked, root)}
+def installed(
+    tree: Tree, locked: Locked, workspace: Workspace, site: str, infos: list[str]
+) -> list[Package]:
+    stored = {file.name: file for file in pypi_files.of(workspace, locked)}
     origins: dict[str, str] = {}
     with suppress(OSError, ValueError, TypeError, LookupError, AttributeError):
         origins = {k: v[0] for k, v in json.loads(origins_file(tree.prefix).read_bytes()).items()}
@@ -73,7 +69,7 @@ def installed(tree: Tree, locked: Locked, root: Path, site: str, infos: list[str
         elif file and _is_locked_wheel(file):
             package.claims = _by_wheel(file.path, package, site)
         else:
-            _add_unpacked_record(tree, package, site)
+            _add_unpacked_record(tree, package, site, workspace.caches)
         return package
 
     def size(info: str) -> int:
@@ -98,14 +94,14 @@ def _objection(tree: Tree, package: Package, locked: Locked, site: str) -> str |
     wanted = locked.pypi.get(package.name)
     if not wanted or posixpath.dirname(package.record) != site:
         return "the lock does not have it" + (
-            f"; {by} installed it" if by not in ("", PIXI) else ""
+            f"; {by} installed it" if by not in ("", INSTALLER) else ""
         )
     # A folder or a repository may work out its version as it is built.
     is_fixed = re.search(r"\.(whl|zip|tar\.\w+)(#|$)", wanted.location) and wanted.version
     same = canonicalize_version(package.version) == canonicalize_version(str(wanted.version))
     if is_fixed and not same:
         return f"the lock has {wanted.version}"
-    if by not in ("", PIXI):
+    if by not in ("", INSTALLER):
         return f"{by} installed it, and not from the lock"
     if f"{package.record}/INSTALLER" not in package.claims:
         return "its `RECORD` is missing or cut short"
@@ -148,9 +144,9 @@ def _by_wheel(wheel: Path, package: Package, site: str) -> dict[str, Claim]:
     return claims
 
 
-def _add_unpacked_record(tree: Tree, package: Package, site: str) -> None:
+def _add_unpacked_record(tree: Tree, package: Package, site: str, caches: Caches) -> None:
     """The cached copy that the package is linked to has a `RECORD` of its own."""
-    for info in unpacked(package.name):
+    for info in wheel_cache.unpacked(caches, package.name):
         with suppress(OSError):
             if (info / "METADATA").samefile(tree.prefix / package.record / "METADATA"):
                 for path, hashes in record_hashes((info / "RECORD").read_bytes()).items():

@@ -4,12 +4,13 @@ import os
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 from toolpin.activation import install_record
 from toolpin.activation.variables import activate
 from toolpin.errors import ToolpinError, UsageError
-from toolpin.workspace import discovery
+from toolpin.manifest.model import DEFAULT
+from toolpin.toolchain.paths import ToolchainPaths
+from toolpin.workspace.model import Workspace
 
 
 @dataclass(frozen=True)
@@ -18,9 +19,12 @@ class Subject:
     variables: Mapping[str, str]
 
 
-def choose(python: str | None, environment: str | None) -> Subject:
+def choose(python: str | None, workspace: Workspace | None, environment: str | None) -> Subject:
+    """The Python that was named, else that of the workspace, else the active one."""
     if python is None:
-        return _workspace(environment) or Subject(_active(), dict(os.environ))
+        return (workspace and _installed(workspace, environment)) or Subject(
+            _active(), dict(os.environ)
+        )
     if environment is not None:
         raise UsageError("`--python` and `-e` each name an environment", hint="give only one")
     if found := _python_in(os.path.expanduser(python)) or _program(os.path.expanduser(python)):
@@ -31,21 +35,16 @@ def choose(python: str | None, environment: str | None) -> Subject:
     )
 
 
-def _workspace(environment: str | None) -> Subject | None:
-    if environment is None and not _is_in_workspace():
-        return None
-    path = discovery.find_manifest()
-    name = discovery.environment_name(path, environment)
-    installed = install_record.load(path, name)
-    if installed and installed.toolchain["torch"]:
-        return Subject(
-            f"{installed.prefix}/bin/python", activate(path, name, installed, os.environ)
-        )
+def _installed(workspace: Workspace, environment: str | None) -> Subject | None:
+    path, name = workspace.manifest_path, workspace.environment_name(environment)
+    installed = install_record.load(workspace, name)
+    if installed and installed.toolchain.torch:
+        python = ToolchainPaths.in_prefix(installed.prefix, installed.toolchain).python
+        return Subject(str(python), activate(path, name, installed, os.environ))
 
     from toolpin.manifest import tool_table
-    from toolpin.manifest.model import DEFAULT, Manifest
 
-    manifest = Manifest.read(path)
+    manifest = workspace.manifest
     if environment is None and not tool_table.owners(manifest):
         return None
     tool_table.require_owner(manifest, name)
@@ -54,15 +53,6 @@ def _workspace(environment: str | None) -> Subject | None:
         f"the environment `{name}` of `{path}` is not installed, or has changed since",
         hint=f"run `toolpin install{flag}`, or name another environment with `--python`",
     )
-
-
-def _is_in_workspace() -> bool:
-    if os.path.isfile(os.environ.get(discovery.MANIFEST_VARIABLE, "")):
-        return True
-    try:
-        return discovery.manifest_above(Path.cwd()) is not None
-    except FileNotFoundError:
-        return False
 
 
 def _active() -> str:

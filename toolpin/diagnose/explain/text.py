@@ -156,7 +156,7 @@ def _cleaned(log: BinaryIO) -> Iterator[bytes]:
 
 def _as_utf8(log: BinaryIO) -> Iterator[bytes]:
     block = log.read(PIECE_BYTES)
-    encoding = files.encoding_of(block)
+    encoding = files.encoding_by_mark(block)
     decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
     while block:
         if encoding != "utf-8":

@@ -1,6 +1,5 @@
 """Filling in what `conda-lock.yml` and `@EXPLICIT` files leave out and pixi needs."""
 
-import tempfile
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -9,20 +8,21 @@ from rattler.exceptions import InvalidMatchSpecError
 
 from toolpin import console
 from toolpin.errors import ToolpinError
-from toolpin.formats.lockfiles import document, graph, urls
+from toolpin.formats.lockfiles import document, urls
 from toolpin.formats.lockfiles.document import Document
-from toolpin.formats.lockfiles.reader import EXPLICIT, Source
+from toolpin.formats.lockfiles.reader import EXPLICIT, GivenLock
 from toolpin.lockfile.model import Lock, Locked
-from toolpin.manifest import pypi_names
 from toolpin.manifest.model import Manifest
+from toolpin.network.connection import Connection
 from toolpin.network.repodata import Channels
 from toolpin.pixi import name_map
+from toolpin.toolchain import pypi_names
 
 
-def completed(source: Source, lock: Lock, root: Path, index: str | None) -> Lock:
+def completed(source: GivenLock, lock: Lock, connection: Connection, index: str | None) -> Lock:
     """The same files, with their sizes, constraints and missing hashes from their channels."""
     data, parts = document.load_typed(lock.text), lock.all()
-    listed = _listed(source, parts, root)
+    listed = _listed(source, parts, connection)
     entries = {one.get("pypi") or urls.as_url(one["conda"]): one for one in data["packages"]}
     for url, record in listed.items():
         if url in entries:
@@ -32,10 +32,12 @@ def completed(source: Source, lock: Lock, root: Path, index: str | None) -> Lock
         console.warn(f"the lock does not meet these requirements: {', '.join(sorted(unmet))}")
     for name in {one.environment for one in parts if one.pypi}:
         data["environments"][name]["indexes"] = [index]
-    return document.as_pixi_writes(document.to_lock(data, source.origin), source.origin)
+    return document.as_pixi_writes(document.dump(data), source.origin)
 
 
-def _listed(source: Source, parts: list[Locked], root: Path) -> dict[str, RepoDataRecord]:
+def _listed(
+    source: GivenLock, parts: list[Locked], connection: Connection
+) -> dict[str, RepoDataRecord]:
     wanted: dict[tuple[str, str], set[str]] = {}
     for locked in parts:
         for name, record in locked.conda.items():
@@ -45,7 +47,7 @@ def _listed(source: Source, parts: list[Locked], root: Path) -> dict[str, RepoDa
     with console.progress("Reading the packages' details from their channels"):
         for (channel, platform), packages in wanted.items():
             try:
-                records = Channels([channel], platform, root).records_of(sorted(packages))
+                records = Channels([channel], platform, connection).records_of(sorted(packages))
                 found |= {record.url: record for record in records}
             except ToolpinError as error:
                 if source.format == EXPLICIT:  # Nothing else says what depends on what.
@@ -86,7 +88,7 @@ def _drop_unmet(locked: Locked, entries: dict[str, Document]) -> list[str]:
     for name, record in locked.conda.items():
         entry = entries.get(record.url, {})
         for key in ("depends", "constrains"):
-            for spec in [s for s in entry.get(key, []) if not _holds(s, locked, key)]:
+            for spec in [s for s in entry.get(key, []) if not _is_met(s, locked, key)]:
                 entry[key].remove(spec)
                 unmet.append(f"`{spec}` of {name}")
     for package in locked.pypi.values():
@@ -96,14 +98,14 @@ def _drop_unmet(locked: Locked, entries: dict[str, Document]) -> list[str]:
     return unmet
 
 
-def _holds(spec: str, locked: Locked, key: str) -> bool:
-    name = graph.name_in(spec)
-    if name not in locked.conda:
-        return key == "constrains" or name.startswith("__")
+def _is_met(text: str, locked: Locked, key: str) -> bool:
     try:
-        return MatchSpec(spec).matches(locked.conda[name])
+        spec = MatchSpec(text)
     except InvalidMatchSpecError:
         return False
+    if (name := str(spec.name.normalized)) not in locked.conda:
+        return key == "constrains" or name.startswith("__")
+    return spec.matches(locked.conda[name])
 
 
 def _is_provided(text: str, locked: Locked) -> bool:
@@ -117,13 +119,7 @@ def _is_provided(text: str, locked: Locked) -> bool:
 
 
 def labelled(manifest: Manifest, lock: Lock) -> Lock:
-    """With the PyPI names of its conda packages, where PyPI packages may rely on those."""
-    if not name_map.has_map(manifest):
+    """`lock` with the PyPI names of its conda packages, if PyPI packages may rely on those."""
+    if not name_map.is_declared(manifest):
         return lock
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        (folder / "pixi.lock").write_text(lock.text, "utf-8")
-        name_map.ensure_map(manifest, folder)
-        name_map.label_lock(manifest, folder)
-        lock = Lock((folder / "pixi.lock").read_text("utf-8"), manifest.lock_path)
-    return document.as_pixi_writes(lock, manifest.lock_path)
+    return document.as_pixi_writes(name_map.labelled(manifest, lock.text), manifest.lock_path)

@@ -2,28 +2,35 @@
 
 import os
 import re
-import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 from toolpin import files
 from toolpin.errors import ToolpinError
 from toolpin.formats.lockfiles import reader
 from toolpin.formats.lockfiles.document import require_among
-from toolpin.formats.lockfiles.reader import Source
-from toolpin.formats.text import read_clean
+from toolpin.formats.lockfiles.reader import GivenLock
+from toolpin.host import process
 from toolpin.lockfile import changes
 from toolpin.lockfile.changes import Change
 from toolpin.lockfile.model import Locked
-from toolpin.workspace import discovery
 
 
 def compare(
-    first: str, second: str | None, environment: str | None, platform: str | None
+    home: Path,
+    base: Path,
+    first: str,
+    second: str | None,
+    environment: str | None,
+    platform: str | None,
 ) -> list[Change]:
-    """Without `second`, the other side is the working lock."""
-    if second is None and not os.path.exists(first):
-        first, second = _ends(first)
-    sources = [_find(first), _in_folder(_home()) if second is None else _find(second)]
+    """Compare two locks. `second` defaults to the one in `home`, and paths start at `base`."""
+    if second is None and not os.path.exists(base / first):
+        first, second = _ends(first, home)
+    sources = [
+        _find(first, home, base),
+        _in_folder(home) if second is None else _find(second, home, base),
+    ]
     sides = [_parts(source, environment) for source in sources]
     origin = f"{sources[0].origin}` or `{sources[1].origin}"
     for what, name in (("environment", environment), ("platform", platform)):
@@ -41,68 +48,60 @@ def compare(
     return changes.between_parts(old, new)
 
 
-def _ends(span: str) -> tuple[str, str | None]:
+def _ends(span: str, home: Path) -> tuple[str, str | None]:
     """The two revisions of `A..B` or `A...B`, as `git diff` reads them."""
     if not (found := re.fullmatch(r"([^:.-][^:]*?)(\.\.\.?)([^:./][^:]*)?", span)):
         return span, None
     start, end = found[1], found[3] or "HEAD"
     if found[2] == "..":
         return start, end
-    fork = _git("merge-base", start, end, place=_home())
+    fork = _git("merge-base", start, end, place=home)
     return (fork.decode().strip(), end) if fork else (span, None)
 
 
-def _parts(source: Source, environment: str | None) -> list[Locked]:
-    """A format that has no names for environments stands for the one that was asked for."""
+def _parts(source: GivenLock, environment: str | None) -> list[Locked]:
+    """A file without environments is compared as the one named by `-e`."""
     parts = source.lock.all()
     if source.format == reader.PIXI or environment in (None, *(p.environment for p in parts)):
         return parts
     plain = (one for one in parts if one.environment == "default")
-    return [Locked(str(environment), one.platform, one.conda, one.pypi) for one in plain]
+    return [replace(one, environment=str(environment)) for one in plain]
 
 
-def _home() -> Path:
-    """The workspace's folder; outside one, a lock may still lie in the current folder."""
-    try:
-        return discovery.find_manifest().parent
-    except ToolpinError:
-        return Path()
-
-
-def _find(argument: str) -> Source:
-    path = Path(argument)
+def _find(argument: str, home: Path, base: Path) -> GivenLock:
+    path = base / argument
     if not argument or not os.path.exists(path):
-        return _in_git(argument)
+        return _in_git(argument, home, base)
     if not path.is_dir():
-        return reader.parse(read_clean(path), path)
+        return reader.parse(files.read_bytes(path), path)
     # A branch may be named like a folder.
-    is_branch = not _lock_in(path) and _git("rev-parse", "--verify", argument) is not None
-    return _in_git(argument) if is_branch else _in_folder(path)
+    is_branch = not _lock_in(path) and _git("rev-parse", "--verify", argument, base) is not None
+    return _in_git(argument, home, base) if is_branch else _in_folder(path)
 
 
 def _lock_in(folder: Path) -> Path | None:
     return next((folder / name for name in reader.NAMES if (folder / name).is_file()), None)
 
 
-def _in_folder(folder: Path) -> Source:
+def _in_folder(folder: Path) -> GivenLock:
     if not (path := _lock_in(folder)):
         raise ToolpinError(
             f"there is no `pixi.lock` or `conda-lock.yml` in `{folder.absolute()}`",
             hint="name the two locks to compare, or run `toolpin lock` in a workspace",
         )
-    return reader.parse(read_clean(path), path)
+    return reader.parse(files.read_bytes(path), path)
 
 
-def _in_git(argument: str) -> Source:
+def _in_git(argument: str, home: Path, base: Path) -> GivenLock:
     revision, has_path, inner = argument.partition(":")
     if has_path:
         folder = f"{argument.rstrip('/')}/" if inner else argument
-        names, place = [argument, *(folder + name for name in reader.NAMES)], Path()
+        names, place = [argument, *(folder + name for name in reader.NAMES)], base
     else:
-        names, place = [f"{revision}:./{name}" for name in reader.NAMES], _home()
+        names, place = [f"{revision}:./{name}" for name in reader.NAMES], home
     for name in names if argument else ():
         if (data := _git("cat-file", "blob", name, place=place)) is not None:
-            return reader.parse(files.decode(data), Path(name.replace(":./", ":")))
+            return reader.parse(data, Path(name.replace(":./", ":")))
     if revision and _git("rev-parse", "--verify", revision, place=place) is not None:
         raise ToolpinError(
             f"the revision `{revision}` has no lock at `{inner or place.absolute() / 'pixi.lock'}`",
@@ -117,13 +116,11 @@ def _in_git(argument: str) -> Source:
     )
 
 
-def _git(command: str, option: str, name: str, place: Path = Path()) -> bytes | None:
+def _git(command: str, option: str, name: str, place: Path) -> bytes | None:
     if name.startswith("-"):
         return None
     try:
-        result = subprocess.run(
-            ["git", command, option, name], cwd=place, stdin=subprocess.DEVNULL, capture_output=True
-        )
+        result = process.capture(["git", command, option, name], cwd=place)
     except OSError:
         return None
     if b"dubious ownership" in result.stderr:

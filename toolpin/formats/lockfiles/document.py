@@ -34,11 +34,11 @@ def to_lock(document: Document, origin: Path) -> Lock:
     return Lock(dump(document), origin)
 
 
-def as_pixi_writes(lock: Lock, origin: Path) -> Lock:
+def as_pixi_writes(text: str, origin: Path) -> Lock:
     """In the newest format and pixi's own layout, so that the next change makes a small diff."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "pixi.lock")
-        path.write_text(lock.text, "utf-8")
+        path.write_text(text, "utf-8")
         rattler.LockFile.from_path(path).to_path(path)
         return Lock(path.read_text("utf-8"), origin)
 
@@ -64,7 +64,7 @@ def narrowed(lock: Lock, origin: Path, environment: str | None, platforms: Seque
     document["packages"] = [one for one in document["packages"] if _location(one) in used]
     if "platforms" in document:
         document["platforms"] = [one for one in document["platforms"] if one["name"] in kept]
-    return as_pixi_writes(to_lock(document, origin), origin)
+    return as_pixi_writes(dump(document), origin)
 
 
 def require_among(what: str, name: str, present: Sequence[str], origin: object) -> None:

@@ -14,20 +14,21 @@ from toolpin.formats.lockfiles.document import Document
 from toolpin.formats.lockfiles.reader import EXPLICIT
 from toolpin.host import detect
 from toolpin.lockfile.model import Lock, Locked
-from toolpin.locking import commit
+from toolpin.locking import pixi_lock
 from toolpin.manifest import tool_table
 from toolpin.manifest.model import Manifest
 from toolpin.toolchain.arch import arch_list
-from toolpin.workspace import discovery
+from toolpin.workspace.model import Workspace
 
 
-def export(kind: str, environment: str | None, platforms: Sequence[str], frozen: bool) -> str:
+def export(
+    workspace: Workspace, kind: str, environment: str | None, platforms: Sequence[str], frozen: bool
+) -> str:
     """The file's text. What it cannot carry is said on stderr."""
-    manifest = Manifest.read(discovery.find_manifest())
-    name = discovery.environment_name(manifest.path, environment)
+    manifest, name = workspace.manifest, workspace.environment_name(environment)
     manifest.require(name)
-    lock = Lock.read(manifest.lock_path)
-    if not lock or not (frozen or commit.is_current(manifest)):
+    lock = workspace.lock
+    if not lock or not (frozen or pixi_lock.is_up_to_date(workspace)):
         raise ToolpinError(
             f"`pixi.lock` is {'out of date' if lock else 'missing'}",
             hint="run `toolpin lock`" + (", or export it as it is with `--frozen`" if lock else ""),
@@ -40,11 +41,11 @@ def export(kind: str, environment: str | None, platforms: Sequence[str], frozen:
         parts = [_single(parts, asked=bool(platforms))]
         text = _explicit(parts[0])
     else:
-        text = _conda_lock(manifest, lock, parts)
+        text = _conda_lock(workspace, lock, parts)
     left_out = [one for locked in parts for one in locked.pypi if not _carries(kind, locked, one)]
     if left_out:
-        why = "an explicit file holds no PyPI packages" if kind == EXPLICIT else "paths stay here"
-        console.warn(f"not exported, since {why}: {_listed(left_out)}")
+        what = "PyPI packages" if kind == EXPLICIT else "local path dependencies"
+        console.warn(f"{what} are not exported: {_listed(left_out)}")
     if built := _built_by_pixi(lock, parts):
         console.warn(f"not exported, since pixi builds them from source: {_listed(built)}")
     _say_what_stays(manifest, parts, kind)
@@ -97,7 +98,7 @@ def _explicit(locked: Locked) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _conda_lock(manifest: Manifest, lock: Lock, parts: list[Locked]) -> str:
+def _conda_lock(workspace: Workspace, lock: Lock, parts: list[Locked]) -> str:
     entries = {locked.platform: list(_entries(locked)) for locked in parts}
     written = document.load(lock.text)["environments"][parts[0].environment]
     metadata = {
@@ -107,10 +108,10 @@ def _conda_lock(manifest: Manifest, lock: Lock, parts: list[Locked]) -> str:
         },
         "channels": [
             {"url": name, "used_env_vars": []}
-            for name in manifest_entries.channels(written, manifest.root)
+            for name in manifest_entries.channels(written, workspace.connection)
         ],
         "platforms": list(entries),
-        "sources": [manifest.path.name],
+        "sources": [workspace.manifest_path.name],
     }
     packages = [entry for found in entries.values() for entry in found]
     data = {"version": conda_formats.CONDA_LOCK_FORMAT, "metadata": metadata, "package": packages}

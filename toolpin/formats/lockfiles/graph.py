@@ -5,32 +5,23 @@ from collections.abc import Callable, Iterable, Iterator
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
+from rattler import MatchSpec
 
 from toolpin.lockfile.model import Locked
-from toolpin.toolchain.versions import minor, release
+from toolpin.toolchain.markers import marker_values
+from toolpin.toolchain.versions import release
 
-_SYSTEMS = {"linux": ("Linux", "linux"), "osx": ("Darwin", "darwin"), "win": ("Windows", "win32")}
 _MANYLINUX = {"1": "2.5", "2010": "2.12", "2014": "2.17"}
 
 
 def name_in(spec: str) -> str:
-    return re.split(r"[\s<>=!~\[]", spec.strip(), maxsplit=1)[0].lower()
+    return str(MatchSpec(spec).name.normalized)
 
 
 def requirements(locked: Locked, name: str) -> Iterator[Requirement]:
     """What a PyPI package requires on this platform, with none of its extras."""
-    system, _, machine = locked.platform.partition("-")
     python = str(locked.conda["python"].version) if "python" in locked.conda else "3"
-    known = _SYSTEMS.get(system, _SYSTEMS["linux"])
-    target = {
-        "python_version": minor(python),
-        "python_full_version": python,
-        "platform_machine": {"64": "AMD64" if system == "win" else "x86_64"}.get(machine, machine),
-        "platform_system": known[0],
-        "sys_platform": known[1],
-        "os_name": "nt" if system == "win" else "posix",
-        "extra": "",
-    }
+    target = marker_values(locked.platform, python)
     for text in locked.pypi[name].requires_dist:
         try:
             requirement = Requirement(text)
@@ -45,7 +36,8 @@ def conda_roots(locked: Locked, declared: Iterable[str]) -> list[str]:
     """The packages to ask for beside `declared`, so that every locked one is needed."""
 
     def needs(name: str) -> Iterator[str]:
-        return (name_in(spec) for spec in locked.conda[name].depends if "when=" not in spec)
+        specs = map(MatchSpec, locked.conda[name].depends)
+        return (str(spec.name.normalized) for spec in specs if not spec.condition)
 
     return _roots(locked.conda, needs, declared)
 
@@ -80,8 +72,9 @@ def _roots(
 
 def floor(locked: Locked, virtual: str) -> str | None:
     """The lowest `__glibc`, `__cuda` or `__osx` that all packages accept; `0` is any."""
-    specs = [s for one in locked.conda.values() for s in one.depends if name_in(s) == virtual]
-    floors = [(re.findall(r">=(\d+(?:\.\d+)?)", spec) or ["0"])[0] for spec in specs]
+    specs = (MatchSpec(s) for one in locked.conda.values() for s in one.depends if virtual in s)
+    ranges = [str(spec.version) for spec in specs if spec.name.normalized == virtual]
+    floors = [(re.findall(r">=(\d+(?:\.\d+)?)", one) or ["0"])[0] for one in ranges]
     for package in locked.pypi.values() if virtual == "__glibc" else ():
         tags = re.findall(r"manylinux(?:_(\d+)_(\d+)|(\d+))_", package.location)
         versions = [_MANYLINUX.get(old, "0") if old else f"{a}.{b}" for a, b, old in tags]

@@ -10,22 +10,23 @@ import rattler
 from toolpin.errors import ToolpinError
 from toolpin.formats.lockfiles import urls
 from toolpin.formats.lockfiles.document import Document
-from toolpin.network.repodata import channel, pixi_config
+from toolpin.network.connection import Connection
+from toolpin.network.repodata import channel
 
 _OPTIONS = {"strategy": "solve-strategy", "channel-priority": "channel-priority"}
 
 
-def channel_name(url: str, root: Path) -> str:
+def channel_name(url: str, connection: Connection) -> str:
     """The short name, where pixi's settings lead from it back to `url`."""
     url = url.rstrip("/")
     name = url.partition("://")[2].partition("/")[2]
     if not url.startswith("http") or not name:
         return url
-    return name if str(channel(name, pixi_config(root), root).base_url) == f"{url}/" else url
+    return name if str(channel(name, connection).base_url) == f"{url}/" else url
 
 
-def channels(environment: Document, root: Path) -> list[str]:
-    return [channel_name(one["url"], root) for one in environment.get("channels") or []]
+def channels(environment: Document, connection: Connection) -> list[str]:
+    return [channel_name(one["url"], connection) for one in environment.get("channels") or []]
 
 
 def _channel_urls(environment: Document) -> list[str]:
@@ -54,12 +55,14 @@ def pypi_options(environment: Document) -> dict[str, Any]:
     return found
 
 
-def conda_value(record: rattler.RepoDataRecord, environment: Document, root: Path) -> Any:
-    """Any version will do, since the lock holds it; only the place has to be said."""
+def conda_value(
+    record: rattler.RepoDataRecord, environment: Document, connection: Connection
+) -> Any:
+    """Any version will do, since the lock fixes it; only the place has to be said."""
     listed = _channel_urls(environment)
     place = urls.channel_of(record.url)
     if place in listed[1:]:
-        return {"version": "*", "channel": channel_name(place, root)}
+        return {"version": "*", "channel": channel_name(place, connection)}
     return {"url": record.url} if is_loose(record, environment) else "*"
 
 

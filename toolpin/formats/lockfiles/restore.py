@@ -10,74 +10,62 @@ from pathlib import Path
 from toolpin import console, files
 from toolpin.errors import ToolpinError
 from toolpin.formats.lockfiles import complete, document, to_manifest, toolchains
-from toolpin.formats.lockfiles.reader import PIXI, Source
+from toolpin.formats.lockfiles.reader import PIXI, GivenLock
 from toolpin.formats.lockfiles.toolchains import Found
-from toolpin.lockfile.model import (
-    Lock,
-    Locked,
-    broken_rules,
-    toolchain_of,
-    unmet_wishes,
-    with_toolchains,
-)
+from toolpin.lockfile.check import broken_rules, request_mismatch, toolchain_of, with_toolchains
+from toolpin.lockfile.model import Lock, Locked
 from toolpin.locking import commit
 from toolpin.locking.target_defaults import with_defaults
-from toolpin.manifest import draft, tool_table
+from toolpin.manifest import tool_table
 from toolpin.manifest.model import DEFAULT, Manifest
 from toolpin.pixi import default_index, name_map
-from toolpin.pixi.binary import find_pixi
-from toolpin.pixi.run import Pixi
 from toolpin.resolver import reasons
+from toolpin.resolver.pins import read_toolchain
 from toolpin.toolchain import rules
 from toolpin.toolchain.request import PLATFORMS, Request
 from toolpin.toolchain.versions import minor
-from toolpin.workspace import discovery
+from toolpin.workspace.model import Workspace
 
 
 def restore(
-    root: Path, source: Source, environment: str | None, asked: Request
-) -> tuple[Manifest, Lock]:
-    """With `environment`, only that one is recreated, as the workspace's default."""
-    Lock.read(root / "pixi.lock")  # One from a newer pixi is refused by name.
-    existing = discovery.manifest_in(root)
+    workspace: Workspace, source: GivenLock, environment: str | None, asked: Request
+) -> None:
+    """Recreate the workspace of a lock. With `environment`, only that one, as the default."""
+    _ = workspace.lock  # A lock from a newer pixi is refused by name.
+    root, existing = workspace.root, workspace.manifest_path
     # The same command again is harmless, and finishes one that was cut short.
-    if existing and to_manifest.REASON not in files.read_text(existing):
+    if existing.exists() and to_manifest.REASON not in workspace.manifest.text:
         raise _occupied(existing, source)
     lock = document.narrowed(source.lock, source.origin, environment, asked.platform)
     found = _toolchains(root, source, lock, asked)
-    program = _pixi_for(root, lock)
-    index = default_index.default_index(program) if any(p.pypi for p in lock.all()) else None
+    # A site's mirror in the lock may be the only place to fetch pixi from.
+    environments = document.load(lock.text)["environments"].values()
+    channels = (one["url"] for entry in environments for one in entry.get("channels") or [])
+    pixi = workspace.pixi(list(dict.fromkeys(channels)))
+    index = default_index.default_index(pixi) if any(p.pypi for p in lock.all()) else None
     if source.format != PIXI:
-        lock = complete.completed(source, lock, root, index)
+        lock = complete.completed(source, lock, workspace.connection, index)
         found = _toolchains(root, source, lock, asked, earlier=found)
-    manifest = to_manifest.manifest_for(root, lock, found, index)
+    manifest = to_manifest.manifest_for(workspace, lock, found, index)
     if source.format != PIXI:
         lock = complete.labelled(manifest, lock)
-    _require_sound(manifest, lock, source)
+    _require_valid(manifest, lock, source)
     for path, text in ((existing, manifest.text), (manifest.lock_path, lock.text)):
-        if path and path.exists() and files.read_text(path) != text:
+        if path.exists() and files.read_text(path) != text:
             raise _occupied(path, source)
     with _undone_on_failure(manifest):
-        commit.commit(None, manifest, lock)
-        commit.make_readable(manifest)
+        commit.commit(workspace, manifest, lock)
+        workspace.remove_byte_order_marks()
         # In place, since the lock's relative paths lead from here.
-        if said := default_index.objection(Pixi(program, manifest.path)):
+        if said := pixi.why_outdated():
             raise ToolpinError(
                 f"pixi would not install `{source.origin}` as it is: {said}",
                 hint="ask its author for the manifest, or run the command without `--from`",
             )
     _say_what_was_assumed(manifest, lock, source, asked)
-    return manifest, lock
 
 
-def _pixi_for(root: Path, lock: Lock) -> Path:
-    """A site's mirror in the lock may be the only place to fetch pixi from."""
-    environments = document.load(lock.text)["environments"].values()
-    channels = [one["url"] for entry in environments for one in entry.get("channels") or []]
-    return find_pixi(draft.new_manifest(root, list(dict.fromkeys(channels))))
-
-
-def _occupied(path: Path, source: Source) -> ToolpinError:
+def _occupied(path: Path, source: GivenLock) -> ToolpinError:
     origin = shlex.quote(str(source.origin))
     hint = f"recreate it in a new folder: `toolpin init DIR --from {origin}`"
     if path.name != "pixi.lock":
@@ -86,9 +74,13 @@ def _occupied(path: Path, source: Source) -> ToolpinError:
 
 
 def _toolchains(
-    root: Path, source: Source, lock: Lock, asked: Request, earlier: dict[str, Found] | None = None
+    root: Path,
+    source: GivenLock,
+    lock: Lock,
+    asked: Request,
+    earlier: dict[str, Found] | None = None,
 ) -> dict[str, Found]:
-    parts = toolchains.holding(lock.all())
+    parts = toolchains.for_building(lock.all())
     if not parts:
         raise ToolpinError(
             f"`{source.origin}` holds no toolchain: it has no torch for {' or '.join(PLATFORMS)}",
@@ -96,16 +88,16 @@ def _toolchains(
         )
     for locked in parts:
         record = locked.conda.get("pytorch")
-        if not record or ("cuda" in str(record.build) and not toolchains.read(locked).torch_cuda):
+        if not record or ("cuda" in str(record.build) and not read_toolchain(locked).torch_cuda):
             raise _refusal(source, locked, ["its torch is not one of conda-forge's builds"])
     toolchains.require_applicable(asked, parts)
-    cuda = [one for one in parts if toolchains.read(one).torch_cuda]
+    cuda = [one for one in parts if read_toolchain(one).torch_cuda]
     if earlier and cuda:
         target = earlier[cuda[0].environment].request
         asked = replace(asked, arch=target.arch, driver=target.driver)
     elif cuda:
         platforms = tuple({one.platform for one in cuda})
-        blank = draft.new_manifest(root, [])
+        blank = Manifest.new(root)
         target = with_defaults(replace(asked, platform=platforms), blank, DEFAULT, from_host=True)
         asked = replace(target, glibc=asked.glibc)
     return {
@@ -114,12 +106,12 @@ def _toolchains(
     }
 
 
-def _require_sound(manifest: Manifest, lock: Lock, source: Source) -> None:
+def _require_valid(manifest: Manifest, lock: Lock, source: GivenLock) -> None:
     for locked, request in with_toolchains(manifest, lock):
         if broken := broken_rules(manifest, locked, request):
-            error = _refusal(source, locked, broken)
+            error = _refusal(source, locked, [*map(str, broken)])
             target, toolchain = request.target(locked.platform), toolchain_of(manifest, locked)
-            anywhere = rules.errors(toolchains.read(locked), replace(target, driver=None))
+            anywhere = rules.errors(read_toolchain(locked), replace(target, driver=None))
             if not anywhere and len(rules.errors(toolchain, target)) == len(broken):
                 error.hint = (
                     "name a target that it suits with `--gpu` and `--driver`, or run the command "
@@ -128,8 +120,8 @@ def _require_sound(manifest: Manifest, lock: Lock, source: Source) -> None:
             elif len({one.environment for one in lock.all() if one.conda}) > 1:
                 error.hint = f"{error.hint}; `-e NAME` recreates one other environment alone"
             raise error
-        if unmet_wishes(manifest, locked, request):
-            held = reasons.headline(toolchains.read(locked))
+        if request_mismatch(manifest, locked, request):
+            held = reasons.headline(read_toolchain(locked))
             flags = request.without("gpu", "arch", "driver", "glibc", "platform").flags()
             raise ToolpinError(
                 f"`{locked.environment}` in `{source.origin}` has {held}, and not `{flags}`",
@@ -137,8 +129,8 @@ def _require_sound(manifest: Manifest, lock: Lock, source: Source) -> None:
             )
 
 
-def _refusal(source: Source, locked: Locked, problems: list[str]) -> ToolpinError:
-    toolchain = toolchains.read(locked)
+def _refusal(source: GivenLock, locked: Locked, problems: list[str]) -> ToolpinError:
+    toolchain = read_toolchain(locked)
     wheel = locked.pypi.get("torch")
     torch = toolchain.torch or (wheel.version if wheel else "")
     flags = f"--torch {minor(torch)}" + (
@@ -157,7 +149,7 @@ def _refusal(source: Source, locked: Locked, problems: list[str]) -> ToolpinErro
 @contextmanager
 def _undone_on_failure(manifest: Manifest) -> Iterator[None]:
     root = manifest.root
-    paths = (manifest.path, manifest.lock_path, root / name_map.MAP_FILE)
+    paths = (manifest.path, manifest.lock_path, root / name_map.FILE)
     new_files = [path for path in paths if not path.is_symlink() and not path.exists()]
     new_folders = [path for path in (root, *root.parents) if not path.exists()]
     had_own_folder = (root / ".pixi").exists()
@@ -174,7 +166,9 @@ def _undone_on_failure(manifest: Manifest) -> Iterator[None]:
         raise
 
 
-def _say_what_was_assumed(manifest: Manifest, lock: Lock, source: Source, asked: Request) -> None:
+def _say_what_was_assumed(
+    manifest: Manifest, lock: Lock, source: GivenLock, asked: Request
+) -> None:
     parts, building = lock.all(), with_toolchains(manifest, lock)
     places = {record.url for one in parts for record in one.conda.values()}
     places |= {package.location for one in parts for package in one.pypi.values()}

@@ -1,45 +1,49 @@
 """Writing the manifest that a lock satisfies."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from toolpin.formats.lockfiles import document, graph, manifest_entries, toolchains
 from toolpin.formats.lockfiles.toolchains import Found
 from toolpin.lockfile.model import Lock, Locked
 from toolpin.locking import choose
-from toolpin.manifest import dependencies, draft, tool_table
-from toolpin.manifest.draft import Editor
-from toolpin.manifest.model import DEFAULT, Manifest
-from toolpin.manifest.specs import CONDA, PYPI
-from toolpin.pixi import name_map
+from toolpin.locking.solve import add_pypi_options
+from toolpin.manifest import dependencies, tool_table
+from toolpin.manifest.draft import Draft
+from toolpin.manifest.model import CONDA, DEFAULT, PYPI, Manifest
 from toolpin.toolchain.request import PORTABLE_GLIBC
 from toolpin.toolchain.versions import major, release
+from toolpin.workspace.model import Workspace
 
 REASON = "as in the lock that this workspace was recreated from"
 
-Wishes = dict[tuple[str, str], Any]
+Dependencies = dict[tuple[str, str], Any]
 """Dependencies, by table and name."""
 
 
 def manifest_for(
-    root: Path, lock: Lock, found: Mapping[str, Found], default_index: str | None
+    workspace: Workspace, lock: Lock, found: Mapping[str, Found], default_index: str | None
 ) -> Manifest:
-    return _Draft(root, lock, found, default_index).write()
+    return _Writer(workspace, lock, found, default_index).write()
 
 
-class _Draft:
+class _Writer:
     def __init__(
-        self, root: Path, lock: Lock, found: Mapping[str, Found], default_index: str | None
+        self,
+        workspace: Workspace,
+        lock: Lock,
+        found: Mapping[str, Found],
+        default_index: str | None,
     ) -> None:
-        self.root, self.found, self.default_index = root, found, default_index
+        self.root, self.connection = workspace.root, workspace.connection
+        self.found, self.default_index = found, default_index
         data = document.load(lock.text)
         self.written = data["environments"]
         self.pypi_entries = {one["pypi"]: one for one in data["packages"] or [] if "pypi" in one}
         self.parts = lock.all()
         self.names = sorted(self.written, key=lambda name: (name != DEFAULT, name))
         self.platforms = sorted({one.platform for one in self.parts})
-        self.editor = Editor(draft.new_manifest(root, []))
+        self.draft = Draft(Manifest.new(self.root))
 
     def write(self) -> Manifest:
         self._channels()
@@ -48,7 +52,8 @@ class _Draft:
         for name in self.names:
             self._toolchain(name)
             self._machine(name)
-        return name_map.equip(self.editor.manifest)
+        add_pypi_options(self.draft)
+        return self.draft
 
     def _parts_of(self, name: str) -> list[Locked]:
         return [one for one in self.parts if one.environment == name]
@@ -59,16 +64,16 @@ class _Draft:
             feature = dependencies.own_feature(name)
             if feature in map(tool_table.feature_name, self.found):
                 feature += "-only"
-            self.editor.extend(["environments", name], [feature], front=True)
-            self.editor.update(["feature", feature, *keys], values)
+            self.draft.extend(["environments", name], [feature], front=True)
+            self.draft.update(["feature", feature, *keys], values)
 
     def _channels(self) -> None:
-        lists = {n: manifest_entries.channels(self.written[n], self.root) for n in self.names}
+        lists = {n: manifest_entries.channels(self.written[n], self.connection) for n in self.names}
         shared = [c for c in lists[self.names[0]] if all(c in one for one in lists.values())]
-        self.editor.update(["workspace"], {"channels": shared, "platforms": self.platforms})
+        self.draft.update(["workspace"], {"channels": shared, "platforms": self.platforms})
         for name, channels in lists.items():
             if name != DEFAULT:
-                self.editor.extend(["environments", name], [])
+                self.draft.extend(["environments", name], [])
             self._own(name, [], {} if channels == shared else {"channels": channels})
 
     def _options(self) -> None:
@@ -88,18 +93,20 @@ class _Draft:
     ) -> None:
         shared = _common(list(tables.values()))
         if shared:
-            self.editor.update(shared_keys, shared)
+            self.draft.update(shared_keys, shared)
         for name, table in tables.items():
             self._own(name, own_keys, {k: v for k, v in table.items() if k not in shared})
 
-    def _wishes(self, locked: Locked) -> Wishes:
+    def _declared(self, locked: Locked) -> Dependencies:
         written, found = self.written[locked.environment], self.found.get(locked.environment)
         pinned = [pin.name for pin in found.pins.get(locked.platform, [])] if found else []
         named = [n for n, r in locked.conda.items() if manifest_entries.is_loose(r, written)]
         # pixi wants to see an interpreter asked for wherever PyPI packages are.
         named += ["python"] if locked.pypi and "python" in locked.conda.keys() - pinned else []
-        wishes: Wishes = {
-            (CONDA, name): manifest_entries.conda_value(locked.conda[name], written, self.root)
+        declared: Dependencies = {
+            (CONDA, name): manifest_entries.conda_value(
+                locked.conda[name], written, self.connection
+            )
             for name in sorted({*named, *graph.conda_roots(locked, [*pinned, *named])})
         }
         links = tuple(
@@ -113,12 +120,12 @@ class _Draft:
         }
         placed = [name for name, source in sources.items() if source]
         for name in sorted({*placed, *graph.pypi_roots(locked, placed)}):
-            wishes[PYPI, name] = sources.get(name) or "*"
-        return wishes
+            declared[PYPI, name] = sources.get(name) or "*"
+        return declared
 
     def _dependencies(self) -> None:
         """Each goes into the most general table that gives it to nothing else."""
-        left = {(one.environment, one.platform): self._wishes(one) for one in self.parts}
+        left = {(one.environment, one.platform): self._declared(one) for one in self.parts}
         is_shared = all(self._parts_of(name) for name in self.names)
         for name in (*([None] if is_shared else []), *self.names):
             for platform in (None, *self.platforms):
@@ -132,7 +139,7 @@ class _Draft:
                     if name:
                         self._own(name, keys, values)
                     elif values:
-                        self.editor.update(keys, values)
+                        self.draft.update(keys, values)
 
     def _toolchain(self, name: str) -> None:
         parts, found = self._parts_of(name), self.found.get(name)
@@ -143,11 +150,11 @@ class _Draft:
             return
         # Environments with the very same toolchain share one, and so move together.
         owner = next(one for one in self.names if self._is_alike(one, name))
-        self.editor.extend(["environments", name], [tool_table.feature_name(owner)])
+        self.draft.extend(["environments", name], [tool_table.feature_name(owner)])
         if owner == name:
             own = [one for one in parts if one.platform in found.pins]
             choose.write_given(
-                self.editor,
+                self.draft,
                 name,
                 found.request,
                 toolchains.choices(found, own),
@@ -162,7 +169,7 @@ class _Draft:
 
     def _machine(self, name: str) -> None:
         """The `system-requirements` that the packages need beyond pixi's and the toolchain's."""
-        manifest, parts = self.editor.manifest, self._parts_of(name)
+        manifest, parts = self.draft, self._parts_of(name)
         given = {"libc": PORTABLE_GLIBC, "macos": "13.0"}
         for feature in manifest.features(name):
             given |= manifest.table(manifest.feature(feature), "system-requirements")

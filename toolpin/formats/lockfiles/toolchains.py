@@ -9,9 +9,9 @@ from toolpin.errors import ToolpinError, UsageError
 from toolpin.formats.lockfiles import graph
 from toolpin.lockfile.model import Locked
 from toolpin.manifest import presets
+from toolpin.resolver import pins
+from toolpin.resolver.pins import read_toolchain
 from toolpin.resolver.search import Choice
-from toolpin.toolchain import packages
-from toolpin.toolchain.model import Toolchain
 from toolpin.toolchain.packages import Pin
 from toolpin.toolchain.request import PLATFORMS, PORTABLE_GLIBC, Request
 from toolpin.toolchain.versions import minor, release, satisfies
@@ -29,23 +29,21 @@ class Found:
     frameworks: tuple[str, ...]
 
 
-def read(locked: Locked) -> Toolchain:
-    return packages.read_toolchain(locked.conda, locked.platform, ())
-
-
-def holding(parts: list[Locked]) -> list[Locked]:
+def for_building(parts: list[Locked]) -> list[Locked]:
     """The parts that are meant to build extensions. If none has a compiler, all with a torch."""
     torches = [
         one
         for one in parts
         if one.platform in PLATFORMS and ("pytorch" in one.conda or "torch" in one.pypi)
     ]
-    return [one for one in torches if read(one).gcc or read(one).nvcc] or torches
+    return [
+        one for one in torches if read_toolchain(one).gcc or read_toolchain(one).nvcc
+    ] or torches
 
 
 def find(parts: list[Locked], asked: Request) -> Found:
     """`parts` are one environment's; `asked` has the target filled in for a CUDA toolchain."""
-    is_cuda = [bool(read(one).torch_cuda) for one in parts]
+    is_cuda = [bool(read_toolchain(one).torch_cuda) for one in parts]
     if any(is_cuda) != all(is_cuda):
         raise ToolpinError(
             f"`{parts[0].environment}` has a CUDA torch on one platform and a CPU torch on another",
@@ -59,8 +57,7 @@ def find(parts: list[Locked], asked: Request) -> Found:
         preset.name
         for preset in presets.known().values()
         if all(
-            graph.name_in(preset.pypi[0]) in one.pypi
-            and satisfies(read(one).torch or "0", preset.torch)
+            preset.package in one.pypi and satisfies(read_toolchain(one).torch or "0", preset.torch)
             for one in parts
         )
     )
@@ -68,48 +65,50 @@ def find(parts: list[Locked], asked: Request) -> Found:
 
 
 def choices(found: Found, parts: list[Locked]) -> dict[str, Choice]:
-    toolchains = {one.platform: replace(read(one), archs=found.request.archs) for one in parts}
+    toolchains = {
+        one.platform: replace(read_toolchain(one), archs=found.request.archs) for one in parts
+    }
     return {p: Choice(one, found.pins[p], [], [], one) for p, one in toolchains.items()}
 
 
 def require_applicable(asked: Request, parts: list[Locked]) -> None:
     given = [name for name in (*_TARGET, "cuda") if getattr(asked, name)]
-    if given and not any(read(one).torch_cuda for one in parts):
+    if given and not any(read_toolchain(one).torch_cuda for one in parts):
         raise UsageError(
             f"the lock has a CPU torch, so `--{given[0]}` does not apply", hint="leave it out"
         )
 
 
 def _glibc(parts: list[Locked], asked: Request) -> str | None:
-    sysroots = (minor(sysroot) for one in parts if (sysroot := read(one).sysroot))
+    sysroots = (minor(sysroot) for one in parts if (sysroot := read_toolchain(one).sysroot))
     needed = graph.highest([*sysroots, *(graph.floor(one, "__glibc") for one in parts)])
     if asked.glibc and needed and release(needed) > release(asked.glibc):
         raise ToolpinError(
             f"the lock's packages need glibc {needed}, and the target has {asked.glibc}",
             hint="leave `--glibc` out, or run the command without `--from` to lock for that glibc",
         )
-    has_sysroot = all(read(one).sysroot for one in parts)
+    has_sysroot = all(read_toolchain(one).sysroot for one in parts)
     own = needed if has_sysroot else graph.highest([needed, PORTABLE_GLIBC])
     return asked.glibc or (None if own == PORTABLE_GLIBC else own)
 
 
 def _pins(locked: Locked) -> list[Pin]:
     """toolpin's usual pins, as far as the lock meets them."""
-    toolchain = read(locked)
+    toolchain = read_toolchain(locked)
     toolchain = replace(toolchain, python=toolchain.python and minor(toolchain.python))
-    usual = packages.pins(toolchain, locked.platform)
-    pins = []
-    for pin in (*usual, *packages.extras(toolchain)):
+    usual = pins.required(toolchain, locked.platform)
+    met = []
+    for pin in (*usual, *pins.extras(toolchain)):
         if record := locked.conda.get(pin.name):
             fits = MatchSpec(str(pin)).matches(record)
-            pins.append(pin if fits else Pin(pin.name, f"=={record.version}"))
-    return pins
+            met.append(pin if fits else Pin(pin.name, f"=={record.version}"))
+    return met
 
 
 def say_what_is_unusual(locked: Locked) -> None:
     """The rules ask for less than `toolpin init` would have locked."""
-    toolchain = read(locked)
-    usual = packages.pins(replace(toolchain, python="0"), locked.platform)
+    toolchain = read_toolchain(locked)
+    usual = pins.required(replace(toolchain, python="0"), locked.platform)
     odd = [
         f"`{pin}`".replace(" *`", "`")
         for pin in usual

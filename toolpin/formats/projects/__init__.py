@@ -1,15 +1,14 @@
 """Reading the file that describes an existing project, for `toolpin init --from`."""
 
-import os
 import re
 from pathlib import Path
 
+from toolpin import files
 from toolpin.errors import ToolpinError
-from toolpin.formats.lockfiles.reader import format_of
 from toolpin.formats.projects import environment_yml, pyproject, requirements_txt
 from toolpin.formats.projects.mapping import adopt
 from toolpin.formats.projects.model import Adopted, Project
-from toolpin.formats.text import read_clean
+from toolpin.formats.text import decode_list, without_pasted
 
 __all__ = ["Adopted", "read_project"]
 
@@ -33,25 +32,18 @@ _TOML = re.compile(r"^\s*\[(project|build-system|dependency-groups|tool)[\].]", 
 _CONDA_LIST = re.compile(r"^(# \$ conda create |[\w.-]+=[^=\s]+=\w+$)", re.MULTILINE)
 
 
-def read_project(path: Path, workspace: Path) -> Adopted:
-    """What the file at `path` asks for. Local paths come back relative to `workspace`."""
-    if os.path.isdir(path):
-        raise ToolpinError(
-            f"`{path}` is a folder",
-            hint="give its `requirements.txt`, `environment.yml`, `pyproject.toml` or lock",
-        )
-    text = read_clean(path)
-    if format_of(path.name, text):
-        raise ToolpinError(
-            f"`{path}` is a lock, which `--from` reads only from a regular file",
-            hint="save it to a file, and give that",
-        )
+def read_project(path: Path, data: bytes, workspace: Path, base: Path) -> Adopted:
+    """What the file `path`, with the content `data`, asks for.
+
+    Its local paths may start at the folder `base`. They come back relative to `workspace`.
+    """
+    text = decode_list(data)
     for name, content, what, instead in _REFUSED:
         if re.fullmatch(name, path.name) or re.search(content, text, re.MULTILINE):
             raise ToolpinError(f"`{path}` is {what}, which `--from` does not read", hint=instead)
-    project = Project(path, workspace)
+    project = Project(path, workspace, base)
     if _TOML.search(text) or path.suffix == ".toml":
-        pyproject.read(project, text)
+        pyproject.read(project, without_pasted(files.decode(data, path)))
     elif _YAML.search(text) or path.suffix in (".yml", ".yaml"):
         environment_yml.read(project, text)
     elif _CONDA_LIST.search(text):

@@ -4,16 +4,13 @@ import re
 from dataclasses import replace
 
 import yaml
+from rattler import MatchSpec
+from rattler.exceptions import InvalidMatchSpecError
 
 from toolpin.errors import ToolpinError
 from toolpin.formats.projects import requirements_txt, sources
 from toolpin.formats.projects.model import CPU, Build, Line, Project, Want, Weight
 
-_SPEC = re.compile(
-    r"(?:(?P<channel>\S+)::)?(?P<name>\w[\w.-]*)\s*"
-    r"(?P<version>[<>=!~]*[\d*][\w.*+!]*(?:[,|][<>=!~]*[\d*][\w.*+!]*)*)?"
-    r"(?:[=\s]+(?P<build>[\w.*+]+))?\s*(?:\[(?P<keys>.*)\])?"
-)
 _TORCH_BUILD = re.compile(r"(?:cuda|cu)(?:(\d+\.\d+)|(\d\d)(\d))|cpu")
 _OTHER_SYSTEM = re.compile(r"(win|osx)\w*(\s+or\s+(win|osx)\w*)*|not\s+(linux|unix)")
 _IGNORED = {
@@ -125,43 +122,24 @@ def _mark_export(project: Project) -> None:
 
 
 def _add_spec(project: Project, line: Line) -> None:
-    from rattler import VersionSpec
-    from rattler.exceptions import InvalidVersionSpecError
-
-    found = _SPEC.fullmatch(re.sub(r"(?<=[<>=,|])\s+|\s+(?=[,|])", "", line.text))
-    wrong = line.error("is not a conda package", "write it like `numpy`, `numpy=1.26` or `numpy<2`")
-    if not found or (found["build"] and not found["version"]):
-        raise wrong
-    keys = {
-        key: quoted or bare
-        for key, quoted, bare in re.findall(
-            r"""(\w+)=(?:['"]([^'"]*)['"]|([^,]+))""", found["keys"] or ""
-        )
-    }
-    if found["keys"] and not keys:
-        raise line.error("has extras, which conda packages lack", "move it under `- pip:`")
-    name, build = found["name"].lower(), keys.get("build") or found["build"] or ""
-    version = _version(keys.get("version") or found["version"] or "", build)
+    channel, _, text = line.text.rpartition("::")  # As written: py-rattler would make it a URL.
     try:
-        VersionSpec(version or "*")
-    except InvalidVersionSpecError:
-        raise wrong from None
-    if channel := keys.get("channel") or found["channel"]:
+        spec = MatchSpec(text)
+    except InvalidMatchSpecError as error:
+        if "bracket" in str(error):
+            raise line.error(
+                "has extras, which conda packages lack", "move it under `- pip:`"
+            ) from None
+        raise line.error(
+            "is not a conda package", "write it like `numpy`, `numpy=1.26` or `numpy<2`"
+        ) from None
+    name, build = str(spec.name.normalized), spec.build or ""
+    version = "" if spec.version in (None, "*") else str(spec.version)
+    if channel := channel or (spec.channel and spec.channel.name) or "":
         sources.add_channel(project, line, re.sub(r"/(linux-\w+|noarch)$", "", channel))
     exact = bool(re.fullmatch(r"==.*|\d+\.\d+\.\d+\.\*", version))
-    changed = bool(build or channel or keys.keys() - {"version"})
+    changed = bool(channel) or str(spec) != str(MatchSpec(f"{name} {spec.version or ''}"))
     project.wants.append(Want(line, name, version, conda=True, exact=exact, changed=changed))
     if name in ("pytorch", "pytorch-cpu") and (told := _TORCH_BUILD.search(build or name)):
         value = told[1] or (f"{told[2]}.{told[3]}" if told[2] else CPU)
         project.builds.append(Build(line, value, Weight.OTHER_BUILD))
-
-
-def _version(text: str, build: str) -> str:
-    """conda reads `=1.2` as a series, and `1.2` and `=1.2=build` as one release."""
-    if text.strip("=") in ("", "*"):
-        return ""
-    found = re.fullmatch(r"(=*)(\d[\w.+!]*?)(\.?\*)?", text)
-    if not found:
-        return re.sub(r"^=(?!=)", "", text)
-    is_series = found[3] or (found[1] == "=" and (not build or "*" in build))
-    return f"{found[2]}.*" if is_series else f"=={found[2]}"

@@ -3,6 +3,8 @@
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 
 from toolpin.formats.projects.model import Want
+from toolpin.toolchain.markers import marker_values
+from toolpin.toolchain.request import PLATFORMS
 from toolpin.toolchain.versions import satisfies
 
 Setting = dict[str, str]
@@ -15,24 +17,7 @@ def settings(python: str | None) -> list[Setting]:
     """The machines and Pythons that the workspace may turn out to have, the likeliest first."""
     every = [f"3.{minor}.{patch}" for minor in _MINORS for patch in (20, 0)]
     allowed = [version for version in every if satisfies(version, python)] or every
-    return [setting(machine, version) for machine in ("x86_64", "aarch64") for version in allowed]
-
-
-def setting(machine: str, python: str) -> Setting:
-    return {
-        "os_name": "posix",
-        "sys_platform": "linux",
-        "platform_system": "Linux",
-        "platform_machine": machine,
-        "platform_release": "6.0",
-        "platform_version": "",
-        "implementation_name": "cpython",
-        "platform_python_implementation": "CPython",
-        "implementation_version": python,
-        "python_full_version": python,
-        "python_version": python.rpartition(".")[0],
-        "extra": "",
-    }
+    return [marker_values(platform, version) for platform in PLATFORMS for version in allowed]
 
 
 def applies(want: Want, setting: Setting) -> bool:

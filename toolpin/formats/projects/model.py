@@ -102,6 +102,8 @@ class Project:
 
     path: Path
     workspace: Path
+    base: Path
+    """The folder in which the user runs the command."""
     wants: list[Want] = field(default_factory=list)
     builds: list[Build] = field(default_factory=list)
     result: Adopted = field(default_factory=Adopted)

@@ -9,11 +9,12 @@ from packaging.utils import canonicalize_name
 
 from toolpin import toml
 from toolpin.formats.projects.model import Want
+from toolpin.toolchain import packages
 
 
 @functools.cache
 def _data() -> dict[str, Any]:
-    return toml.loads(Path(__file__).with_name("names.toml").read_text("utf-8"))
+    return toml.read(Path(__file__).with_name("names.toml"))
 
 
 def key(name: str) -> str:
@@ -26,18 +27,15 @@ def _matches(entry: dict[str, Any], want: Want) -> bool:
     return name not in entry.get("except", ()) and any(fnmatchcase(name, one) for one in patterns)
 
 
-def _first(table: str, want: Want) -> str | None:
-    return next((name for name, entry in _data()[table].items() if _matches(entry, want)), None)
-
-
 def role(want: Want) -> str | None:
-    """The part of the toolchain that `want` stands for."""
-    return _first("roles", want)
+    """The part of the toolchain whose version `want` requests."""
+    found = packages.role(want.name, is_conda=want.conda)
+    return None if found in ("libtorch", "sysroot") else found
 
 
 def companion(want: Want) -> str | None:
     """Its name on conda-forge, if it must match the torch release."""
-    return _first("companions", want)
+    return packages.companion(want.name)
 
 
 def why_dropped(want: Want) -> str | None:

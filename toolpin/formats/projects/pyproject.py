@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
+from toolpin import files
 from toolpin.formats.projects import markers, names, poetry, requirements_txt, sources
 from toolpin.formats.projects.model import Project, Want
 from toolpin.formats.projects.pep508 import located, parse_marker, parse_want
 from toolpin.formats.projects.toml_document import Document
-from toolpin.formats.text import read_clean
 
 _GROUPS = (
     *("project.optional-dependencies", "dependency-groups"),
@@ -81,7 +81,7 @@ def _member(project: Project, document: Document, want: Want) -> str:
     folder = project.path.parent
     for pattern in document.each(document.root, "tool.uv.workspace.members", str):
         for path in sorted(folder.glob(f"{pattern.strip('/')}/pyproject.toml")):
-            member = Document(path, read_clean(path))
+            member = Document(path, files.read_text(path))
             if names.key(member.get(member.root, "project.name", str)) == names.key(want.name):
                 return str(path.parent.absolute())
     raise want.line.error(

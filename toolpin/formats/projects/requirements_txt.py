@@ -11,7 +11,7 @@ from toolpin.errors import ToolpinError, did_you_mean
 from toolpin.formats.projects import sources
 from toolpin.formats.projects.model import Line, Project
 from toolpin.formats.projects.pep508 import parse_want
-from toolpin.formats.text import read_clean
+from toolpin.formats.text import read_list
 
 _SHORT = {
     "-r": "--requirement",
@@ -117,7 +117,7 @@ def include(
     if os.path.realpath(path) in parents:
         raise line.error("includes a file that is already being read", "remove the line")
     try:
-        text = read_clean(path)
+        text = read_list(path)
     except ToolpinError as error:
         raise line.error(
             f"fails: {error.message}", "give the path from the folder of the file that names it"

@@ -107,7 +107,7 @@ def existing_path(project: Project, line: Line, given: str, is_package: bool = T
         given = unquote(re.sub(r"^file:(//(localhost(?=/))?)?|#.*", "", given))
     given = os.path.expanduser(re.sub(r"^\$\{PROJECT_ROOT\}|^/\$\{PROJECT_ROOT\}", ".", given))
     marks = ("pyproject.toml", "setup.py") if is_package else (".",)
-    for base in (line.path.parent, project.path.parent, Path.cwd(), project.workspace):
+    for base in (line.path.parent, project.path.parent, project.base, project.workspace):
         path = base / given.replace("\\", "/")
         if os.path.isfile(path) or any(os.path.exists(path / mark) for mark in marks):
             return Path(os.path.realpath(path))

@@ -5,21 +5,23 @@ from dataclasses import replace
 from typing import Any
 
 from packaging.markers import Marker
+from packaging.utils import canonicalize_name
 
 from toolpin import console
-from toolpin.formats.projects import Adopted, markers
+from toolpin.formats.projects import Adopted
 from toolpin.manifest import dependencies, tool_table
-from toolpin.manifest.draft import Editor
-from toolpin.manifest.model import DEFAULT, Manifest
-from toolpin.manifest.specs import CONDA, Entry, conda_entry, pypi_entry
+from toolpin.manifest.draft import Draft
+from toolpin.manifest.model import CONDA, DEFAULT, Manifest
+from toolpin.manifest.specs import Entry, conda_entry, pypi_entry
+from toolpin.toolchain.markers import marker_values
 from toolpin.toolchain.request import Request
 from toolpin.toolchain.versions import major, minor, shown
 
 _MARKER = "env-markers"
 
 
-def carry_over(manifest: Manifest, environment: str, adopted: Adopted, cpu: bool) -> Manifest:
-    """Everything but the lines with markers, which wait until the Python is chosen."""
+def carry_over(manifest: Draft, environment: str, adopted: Adopted, cpu: bool) -> None:
+    """Write everything but the lines with markers, which wait until the Python is chosen."""
     for became, lines in _grouped(adopted.mapped):
         console.say(f"Mapped {lines} to {became}")
     for why, lines in _grouped(adopted.dropped):
@@ -27,40 +29,38 @@ def carry_over(manifest: Manifest, environment: str, adopted: Adopted, cpu: bool
     if cpu and (triton := [text for text in adopted.conda if text.split()[0] == "triton"]):
         console.say("Dropped `triton`: a CPU toolchain has no use for it")
         adopted = replace(adopted, conda=[text for text in adopted.conda if text not in triton])
-    editor = Editor(manifest)
-    editor.extend([manifest.workspace_key, "channels"], adopted.channels)
+    manifest.extend([manifest.workspace_key, "channels"], adopted.channels)
     links = [{"url" if "://" in one else "path": one} for one in adopted.find_links]
     present = manifest.table(manifest.pixi, "pypi-options")
     if adopted.index_url and present.get("index-url", adopted.index_url) != adopted.index_url:
         console.say(f"Dropped the index `{adopted.index_url}`: the manifest names its own")
     elif adopted.index_url:
-        editor.update(["pypi-options"], {"index-url": adopted.index_url})
+        manifest.update(["pypi-options"], {"index-url": adopted.index_url})
     lists: dict[str, list[Any]] = {
         "extra-index-urls": adopted.extra_index_urls,
         "find-links": links,
     }
     for key, items in lists.items():
         if new := [item for item in items if item not in present.get(key, [])]:
-            editor.update(["pypi-options"], {key: [*present.get(key, []), *new]})
+            manifest.update(["pypi-options"], {key: [*present.get(key, []), *new]})
     plain = [entry for _, entry in _pypi(manifest, adopted) if not _marker(entry)]
-    return _add(editor.manifest, environment, adopted, [*map(conda_entry, adopted.conda), *plain])
+    _add(manifest, environment, adopted, [*map(conda_entry, adopted.conda), *plain])
 
 
-def carry_over_marked(manifest: Manifest, environment: str, adopted: Adopted) -> Manifest:
-    """pixi takes one line for a package, so of those with markers it gets the one that holds."""
+def carry_over_marked(manifest: Draft, environment: str, adopted: Adopted) -> None:
+    """Write the lines whose markers apply to the chosen Python: pixi takes one for a package."""
     platform = tool_table.request(manifest, environment).platform[0]
     pins = manifest.dependencies(tool_table.feature_name(environment), platform)
     python = minor(pins["python"])
-    machine = "aarch64" if platform.endswith("aarch64") else "x86_64"
-    target = markers.setting(machine, f"{python}.99")
-    holding = []
+    target = marker_values(platform, python)
+    applying = []
     for text, entry in _pypi(manifest, adopted):
         if marker := _marker(entry):
             if Marker(marker).evaluate(target):
-                holding.append(entry)
+                applying.append(entry)
             else:
                 console.say(f"Dropped `{text}`: it is not for Python {python} on {platform}")
-    return _add(manifest, environment, adopted, holding)
+    _add(manifest, environment, adopted, applying)
 
 
 def nearby_cuda(request: Request) -> Iterator[Request]:
@@ -80,8 +80,8 @@ def _marker(entry: Entry) -> str | None:
     return entry.value.get(_MARKER) if isinstance(entry.value, Mapping) else None
 
 
-def _add(manifest: Manifest, environment: str, adopted: Adopted, entries: list[Entry]) -> Manifest:
-    from_conda = ["numpy", *(conda_entry(text).name for text in adopted.conda)]
+def _add(manifest: Draft, environment: str, adopted: Adopted, entries: list[Entry]) -> None:
+    from_conda = {"numpy", *(canonicalize_name(conda_entry(text).name) for text in adopted.conda)}
     routed: dict[tuple[str, str], Entry] = {}
     for entry in (dependencies.rerouted(one, from_conda) for one in entries):
         earlier = routed.get((entry.table, entry.name))
@@ -91,9 +91,10 @@ def _add(manifest: Manifest, environment: str, adopted: Adopted, entries: list[E
         routed[entry.table, entry.name] = entry
     # triton exists only for CUDA, so it must not reach a CPU environment that is added later.
     if triton := routed.pop((CONDA, "triton"), None):
-        manifest = dependencies.add(manifest, environment, [triton])
+        dependencies.add(manifest, environment, [triton])
     alone = None if environment == DEFAULT else environment
-    return dependencies.add(manifest, alone, list(routed.values())) if routed else manifest
+    if routed:
+        dependencies.add(manifest, alone, list(routed.values()))
 
 
 def _grouped(pairs: Iterable[tuple[str, str]]) -> Iterator[tuple[str, str]]:

@@ -4,10 +4,7 @@ import re
 from pathlib import Path
 from typing import Any, TypeVar
 
-import tomlkit
-from tomlkit.exceptions import TOMLKitError
-
-from toolpin.errors import ToolpinError
+from toolpin import toml
 from toolpin.formats.projects.model import Line
 
 _T = TypeVar("_T")
@@ -18,21 +15,14 @@ class Document:
     def __init__(self, path: Path, text: str) -> None:
         self.path = path
         self._lines = text.split("\n")
-        try:
-            self.root: dict[str, Any] = tomlkit.parse(text).unwrap()
-        except TOMLKitError as error:
-            where = f", line {error.line}" if hasattr(error, "line") else ""
-            problem = re.sub(r" at line \d+ col \d+$", "", str(error))
-            raise ToolpinError(
-                f"`{path}`{where}: not valid TOML: {problem}",
-                hint="check the quotes, commas and brackets there",
-            ) from None
+        self.root = toml.parse(text, path)
 
     def line(self, needle: object, said: str | None = None) -> Line:
         """The first line that has `needle` as a key or a value; failing that, anywhere."""
-        word = re.escape(str(needle))
+        word = re.escape(plain := str(needle))
+        lines = [(number, text) for number, text in enumerate(self._lines, 1) if plain in text]
         for pattern in (rf"""^\s*{word}\s*=|^[^#]*["']{word}["']""", rf"^[^#]*{word}"):
-            for number, text in enumerate(self._lines, 1):
+            for number, text in lines:
                 if re.search(pattern, text):
                     return Line(self.path, number, said or str(needle))
         return Line(self.path, 1, said or str(needle))

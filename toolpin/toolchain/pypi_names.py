@@ -1,7 +1,6 @@
 """The same package under its conda name and its PyPI name; the data is `pypi_names.toml`."""
 
 import functools
-import json
 import re
 from pathlib import Path
 from typing import Any
@@ -13,11 +12,7 @@ from toolpin import toml
 
 @functools.cache
 def _data() -> dict[str, Any]:
-    return toml.loads(Path(__file__).with_name("pypi_names.toml").read_text("utf-8"))
-
-
-def is_companion(name: str) -> bool:
-    return canonicalize_name(name) in _data()["companions"]
+    return toml.read(Path(__file__).with_name("pypi_names.toml"))
 
 
 def conda_name(pypi_name: str) -> str:
@@ -35,10 +30,10 @@ def is_cuda_runtime(pypi_name: str) -> bool:
     return stem == "cuda-toolkit" or any(stem == one["wheel"] for one in _data()["cuda"].values())
 
 
-def name_map(cuda_major: int | None) -> str:
-    """pixi's `conda-pypi-map`. With it, a conda package stands in for its PyPI twin."""
+def differing(cuda_major: int | None) -> dict[str, str | None]:
+    """The PyPI name of each conda package that has another name there, or none."""
     names: dict[str, str | None] = {**dict.fromkeys(_data()["not-python"]), **_data()["renamed"]}
     for conda, twin in _data()["cuda"].items() if cuda_major else ():
         bare = (cuda_major or 0) >= 13 and not twin.get("suffixed")
         names[conda] = twin["wheel"] + ("" if bare else f"-cu{cuda_major}")
-    return json.dumps(names, indent=1, sort_keys=True) + "\n"
+    return names

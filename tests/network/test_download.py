@@ -1,0 +1,43 @@
+"""toolpin's own downloads."""
+
+import gc
+import itertools
+
+import pytest
+from support.server import serve
+
+from toolpin.errors import ToolpinError
+from toolpin.network.download import Download, fetch
+
+
+def test_several_failed_downloads_are_one_failure(tmp_path, caplog, opened):
+    work = [Download(f"gone-{n}.whl", None, tmp_path / "store" / str(n)) for n in range(3)]
+    with pytest.raises(ToolpinError, match="is missing"):
+        fetch(work, opened.connection, "Downloading")
+    gc.collect()
+    assert "never retrieved" not in caplog.text
+
+
+def test_a_login_goes_only_to_its_own_origin(opened):
+    text = '[pypi-options]\nindex-url = "https://me:secret@index.example.org/simple"'
+    opened.manifest_path.write_text(text)
+    urls = [
+        "https://index.example.org/a.whl",
+        "http://index.example.org/a.whl",
+        "https://b.example.org/a.whl",
+    ]
+    sent = [*map(opened.connection.with_login, urls)]
+    assert sent == ["https://me:secret@index.example.org/a.whl", *urls[1:]]
+
+
+def test_a_stalled_download_is_started_again_and_then_given_up(tmp_path, opened, monkeypatch):
+    monkeypatch.setenv("TOOLPIN_HTTP_TIMEOUT", "0.5")
+    (tmp_path / "a.whl").write_bytes(data := bytes(100_000))
+    with serve(tmp_path, lambda request: next(faults, None)) as server:
+        work = [Download(f"{server.url}/a.whl", None, tmp_path / "store" / "a.whl")]
+        faults = itertools.repeat("stall")
+        with pytest.raises(ToolpinError, match=r"sent nothing for 0\.5 s"):
+            fetch(work, opened.connection, "Downloading")
+        faults = iter(["stall"])
+        fetch(work, opened.connection, "Downloading")
+    assert work[0].path.read_bytes() == data

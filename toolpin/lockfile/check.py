@@ -1,0 +1,96 @@
+"""Checking the toolchains in a lock against the rules, and against what was asked for."""
+
+from toolpin.errors import ToolpinError
+from toolpin.lockfile.model import Lock, Locked
+from toolpin.manifest import tool_table
+from toolpin.manifest.model import Manifest
+from toolpin.resolver import pins
+from toolpin.resolver.sources.conda import SECOND_COPY
+from toolpin.toolchain import rules
+from toolpin.toolchain.model import Toolchain
+from toolpin.toolchain.request import Request
+from toolpin.toolchain.versions import satisfies, shown
+
+
+def toolchain_of(manifest: Manifest, locked: Locked) -> Toolchain:
+    owner = tool_table.require_owner(manifest, locked.environment)
+    archs = tool_table.archs(manifest, owner, locked.platform)
+    return pins.read_toolchain(locked, archs)
+
+
+def with_toolchains(manifest: Manifest, lock: Lock) -> list[tuple[Locked, Request]]:
+    """The parts of the lock that should contain a toolchain, each with what was asked of it."""
+    found = []
+    for locked in lock.all():
+        if owner := tool_table.owner_of(manifest, locked.environment):
+            request = tool_table.request(manifest, owner)
+            if locked.platform in request.platform:
+                found.append((locked, request))
+    return found
+
+
+def broken_rules(manifest: Manifest, locked: Locked, request: Request) -> list[rules.Finding]:
+    """Why the locked toolchain cannot build for its target."""
+    toolchain = toolchain_of(manifest, locked)
+    declared = manifest.declared_glibc(manifest.features(locked.environment))
+    return [
+        *rules.check_complete(toolchain, is_cpu=request.cpu),
+        *pins.source_of(locked).check(locked),
+        *rules.check_declared_glibc(declared, request.glibc),
+        *rules.errors(toolchain, request.target(locked.platform)),
+    ]
+
+
+def request_mismatch(manifest: Manifest, locked: Locked, request: Request) -> ToolpinError | None:
+    """The error to report if the locked toolchain is not what `[tool.toolpin]` asks for."""
+    toolchain = toolchain_of(manifest, locked)
+    versions = {
+        "torch": [toolchain.torch],
+        "cuda": [toolchain.torch_cuda, toolchain.nvcc],
+        "python": [toolchain.python],
+        "gcc": [toolchain.gcc],
+    }
+    unmet = [
+        f'`{name} = "{shown(spec)}"`'
+        for name, locked_versions in versions.items()
+        if (spec := getattr(request, name))
+        and not any(version and satisfies(version, spec) for version in locked_versions)
+    ]
+    if request.cpu and toolchain.torch_cuda:
+        unmet.append("`cpu = true`")
+    elif (request.gpu or request.arch) and request.archs != toolchain.archs:
+        unmet.append("`gpu`" if request.gpu else "`arch`")
+    owner = tool_table.require_owner(manifest, locked.environment)
+    if not all(
+        satisfies(toolchain.torch or "0", p.torch) for p in tool_table.frameworks(manifest, owner)
+    ):
+        unmet.append("`with`")
+    # A target too old for the pins: choosing again may fix that, unlike most broken rules.
+    machine = rules.check_machine(toolchain, request.target(locked.platform))
+    if causes := {finding.cause for finding in machine if finding.severity == "error"}:
+        unmet.append("`glibc`" if "glibc-mismatch" in causes else "`driver`")
+    if not unmet:
+        return None
+    return ToolpinError(
+        f"the locked toolchain of `{locked.environment}` does not match {', '.join(unmet)} in "
+        "`[tool.toolpin]`",
+        hint=f"run `{tool_table.init_command(owner)}` to choose it again",
+    )
+
+
+def require_valid(manifest: Manifest, lock: Lock, only: str | None = None) -> None:
+    """Refuse a lock in which a toolchain, or that of the environment `only`, breaks a rule."""
+    for locked, request in with_toolchains(manifest, lock):
+        if only in (None, locked.environment) and (
+            broken := broken_rules(manifest, locked, request)
+        ):
+            owner = tool_table.require_owner(manifest, locked.environment)
+            head = f"the toolchain of `{locked.environment}` on {locked.platform} breaks a rule"
+            raise ToolpinError(
+                "\n  ".join([head, *map(str, broken)]),
+                hint="remove the PyPI package that depends on torch or CUDA, or install that "
+                "package from conda"
+                if broken[0].cause == SECOND_COPY
+                else f"undo the edit to the manifest, or run `{tool_table.init_command(owner)}` to "
+                "choose a toolchain again",
+            )

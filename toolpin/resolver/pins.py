@@ -1,0 +1,89 @@
+"""From a toolchain to the dependencies that give it, and from locked packages back."""
+
+import hashlib
+import re
+
+from toolpin.resolver import sources
+from toolpin.resolver.sources.conda import record_identity
+from toolpin.resolver.sources.model import TorchSource
+from toolpin.toolchain import facts
+from toolpin.toolchain.arch import Arch, arch_list
+from toolpin.toolchain.model import Toolchain
+from toolpin.toolchain.packages import PackageSet, Pin
+from toolpin.toolchain.versions import minor
+
+TOOL_EXTRAS = ("pip", "wheel", "cmake", "make")
+_SHAPES_A_BINARY = re.compile(
+    r"python|pybind11.*|(gcc|gxx|binutils)_impl.*|sysroot.*|cuda-.*|lib.*-dev.*"
+)
+_COMPLETE = Toolchain("0", "0.0", "0", "0", "0", sysroot="0")
+
+
+def required(toolchain: Toolchain, platform: str) -> list[Pin]:
+    """The packages that give the parts that `toolchain` has so far, in the order of choice."""
+    source = sources.SOURCES[toolchain.torch_from]
+    found = source.torch_pins(toolchain) if toolchain.torch else []
+    if toolchain.nvcc:
+        found.append(Pin("cuda-version", f"{minor(toolchain.nvcc)}.*"))
+        found.append(Pin("cuda-nvcc", f"=={toolchain.nvcc}"))
+        found += source.cuda_pins(toolchain)
+    if toolchain.gcc:
+        # The first has the activation script; the second, the bare names `g++` and `cc`.
+        found += (Pin(name, f"=={toolchain.gcc}") for name in (f"gxx_{platform}", "gxx"))
+    if toolchain.python:
+        known = facts.torch(toolchain.torch or "")
+        found.append(Pin("python", f"{toolchain.python}.*"))
+        found += [Pin("setuptools", known.setuptools if known else "*"), Pin("ninja")]
+    if toolchain.sysroot:
+        found.append(Pin(f"sysroot_{platform}", f"{minor(toolchain.sysroot)}.*"))
+    return found
+
+
+def extras(toolchain: Toolchain) -> list[Pin]:
+    """Packages that are useful in a toolchain, but not needed."""
+    cuda = sources.SOURCES[toolchain.torch_from].cuda_extras(toolchain) if toolchain.nvcc else []
+    return [*cuda, *map(Pin, TOOL_EXTRAS)]
+
+
+def pinned_names(platform: str) -> set[str]:
+    """Every package that the resolver may pin."""
+    return {pin.name for pin in (*required(_COMPLETE, platform), *extras(_COMPLETE))}
+
+
+def versioned_names(platform: str) -> set[str]:
+    """The pinned packages whose version the resolver chooses."""
+    return {p.name for p in required(_COMPLETE, platform) if p.version != "*"} | {"setuptools"}
+
+
+def source_of(packages: PackageSet) -> TorchSource:
+    return next((one for one in sources.SOURCES.values() if one.read(packages)), sources.DEFAULT)
+
+
+def read_toolchain(packages: PackageSet, archs: tuple[Arch, ...] = ()) -> Toolchain:
+    """The toolchain in a solved or locked environment."""
+    conda, platform, source = packages.conda, packages.platform, source_of(packages)
+
+    def version(*names: str) -> str | None:
+        return next((str(conda[name].version) for name in names if name in conda), None)
+
+    torch = source.read(packages)
+    return Toolchain(
+        torch=torch.version if torch else None,
+        torch_cuda=torch.cuda if torch else None,
+        nvcc=version("cuda-nvcc", "cuda-nvcc-impl"),
+        gcc=version(f"gxx_impl_{platform}", f"gxx_{platform}"),
+        python=version("python"),
+        archs=archs,
+        sysroot=version(f"sysroot_{platform}"),
+        torch_archs=torch.archs if torch else (),
+        torch_from=source.name,
+    )
+
+
+def build_key(packages: PackageSet, archs: tuple[Arch, ...]) -> str:
+    """A digest of everything that shapes a binary built in this environment."""
+    parts = source_of(packages).identity(packages)
+    for name in filter(_SHAPES_A_BINARY.fullmatch, packages.conda):
+        parts[name] = record_identity(packages.conda[name])
+    lines = [*(parts[name] for name in sorted(parts)), arch_list(archs)]
+    return hashlib.sha256("\n".join(lines).encode()).hexdigest()[:16]

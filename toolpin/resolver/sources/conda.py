@@ -1,0 +1,92 @@
+"""conda-forge's torch, which uses conda-forge's CUDA libraries."""
+
+import re
+from collections.abc import Iterator
+
+from rattler import MatchSpec, RepoDataRecord
+
+from toolpin.resolver.solver import Solver
+from toolpin.resolver.sources.model import TorchBuild
+from toolpin.toolchain import facts, pypi_names, rules
+from toolpin.toolchain.model import Toolchain
+from toolpin.toolchain.packages import PackageSet, Pin
+from toolpin.toolchain.versions import cuda_of_tag
+
+CUDA_HEADERS = ("cuda-cudart-dev", "libcublas-dev", "libcusparse-dev", "libcusolver-dev")
+"""What `ATen/cuda/CUDAContext.h` includes: no toolchain is locked without these."""
+CUDA_EXTRAS = (
+    *("libcurand-dev", "libcufft-dev", "cuda-nvrtc-dev", "cuda-nvtx-dev"),
+    *("cuda-profiler-api", "cuda-cuobjdump"),
+)
+"""What rarer torch headers and torch's CMake package use."""
+SECOND_COPY = "second-copy"
+"""The cause of a finding about a PyPI package that repeats a conda package."""
+
+
+class CondaSource:
+    name = "conda"
+
+    def label(self, solver: Solver) -> str:
+        return solver.channels.label
+
+    def builds(self, solver: Solver) -> list[TorchBuild]:
+        pythons: dict[str, dict[str | None, set[str]]] = {v: {} for v in solver.versions("pytorch")}
+        for record in solver.records("pytorch"):
+            if str(record.version) in pythons and re.match("cpu|cuda", str(record.build)):
+                series = pythons[str(record.version)].setdefault(_cuda_of(record), set())
+                series.update(_python_of(record))
+        return [
+            TorchBuild(version, cuda, facts.torch_build_archs(cuda), frozenset(series))
+            for version, by_cuda in pythons.items()
+            for cuda, series in by_cuda.items()
+        ]
+
+    def torch_pins(self, toolchain: Toolchain) -> list[Pin]:
+        kind = f"cuda{toolchain.torch_cuda.replace('.', '')}" if toolchain.torch_cuda else "cpu"
+        return [Pin("pytorch", f"=={toolchain.torch}", f"{kind}*")]
+
+    def cuda_pins(self, toolchain: Toolchain) -> list[Pin]:
+        return [*map(Pin, CUDA_HEADERS)]
+
+    def cuda_extras(self, toolchain: Toolchain) -> list[Pin]:
+        return [*map(Pin, CUDA_EXTRAS)]
+
+    def read(self, packages: PackageSet) -> TorchBuild | None:
+        if not (record := packages.conda.get("pytorch")):
+            return None
+        cuda = _cuda_of(record)
+        return TorchBuild(str(record.version), cuda, facts.torch_build_archs(cuda))
+
+    def identity(self, packages: PackageSet) -> dict[str, str]:
+        names = packages.conda.keys() & {"pytorch", "libtorch"}
+        return {name: record_identity(packages.conda[name]) for name in names}
+
+    def check(self, packages: PackageSet) -> Iterator[rules.Finding]:
+        torch = self.read(packages)
+        has_cuda = torch and torch.cuda
+        for name in CUDA_HEADERS if has_cuda else ():
+            if name not in packages.conda:
+                yield rules.missing(f"`{name}`")
+        for name in packages.pypi:
+            if name == "torch" or (has_cuda and pypi_names.is_cuda_runtime(name)):
+                what = "torch" if name == "torch" else "CUDA runtime"
+                evidence = f"`{name}` from PyPI would be a second {what}"
+                yield rules.Finding(SECOND_COPY, "error", evidence, "")
+
+
+def record_identity(record: RepoDataRecord) -> str:
+    return f"{record.file_name} {(record.sha256 or b'').hex()}"
+
+
+def _cuda_of(record: RepoDataRecord) -> str | None:
+    found = re.match(r"cuda(\d{2,3})", str(record.build))
+    return cuda_of_tag(found[1]) if found else None
+
+
+def _python_of(record: RepoDataRecord) -> list[str]:
+    """The Python series that a torch build is for, if it says."""
+    for spec in (MatchSpec(one) for one in record.depends if one.startswith("python")):
+        is_python = spec.name.normalized in ("python", "python_abi")
+        if is_python and (found := re.search(r"3\.\d+", str(spec.version))):
+            return [found[0]]
+    return [f"3.{digits}" for digits in re.findall(r"py3(\d+)", str(record.build))[:1]]

@@ -1,0 +1,49 @@
+"""What toolpin needs from a place that torch comes from."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+from toolpin.resolver.solver import Solver
+from toolpin.toolchain.arch import Arch
+from toolpin.toolchain.model import Toolchain
+from toolpin.toolchain.packages import PackageSet, Pin
+from toolpin.toolchain.rules import Finding
+
+
+@dataclass(frozen=True)
+class TorchBuild:
+    version: str
+    cuda: str | None
+    archs: tuple[Arch, ...] = ()
+    """The architectures that it has code for; empty when not known."""
+    pythons: frozenset[str] = frozenset()
+    """The Python series that it is built for."""
+
+
+class TorchSource(Protocol):
+    name: str
+
+    def label(self, solver: Solver) -> str:
+        """What messages call the source."""
+
+    def builds(self, solver: Solver) -> list[TorchBuild]:
+        """Every build that can be locked on the solver's platform, newest first."""
+
+    def torch_pins(self, toolchain: Toolchain) -> list[Pin]:
+        """The dependencies that give the toolchain's torch."""
+
+    def cuda_pins(self, toolchain: Toolchain) -> list[Pin]:
+        """The dependencies that give the CUDA headers that torch's headers include."""
+
+    def cuda_extras(self, toolchain: Toolchain) -> list[Pin]:
+        """CUDA packages that some builds use. They are locked where the channel has them."""
+
+    def read(self, packages: PackageSet) -> TorchBuild | None:
+        """The torch in `packages`, if it is from this source."""
+
+    def identity(self, packages: PackageSet) -> dict[str, str]:
+        """The file and hash of each package of torch's that shapes a binary, by name."""
+
+    def check(self, packages: PackageSet) -> Iterator[Finding]:
+        """What `packages` lack, or have twice, for a torch from this source."""

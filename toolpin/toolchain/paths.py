@@ -1,0 +1,41 @@
+"""Where the parts of an installed toolchain are."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from toolpin.toolchain.model import Toolchain
+from toolpin.toolchain.versions import minor
+
+CUDA_TREE = "var/toolpin/cuda"
+"""`CUDA_HOME`, relative to the prefix: links that give conda's files NVIDIA's own layout."""
+CUDA_LINKS = ("bin", "nvvm", "targets", "include", "lib64")
+"""Its entries. All of `bin` is there, because nvcc finds its profile and helpers beside itself."""
+CUDA_TREE_VARIABLE = "TOOLPIN_CUDA_TREE"
+"""The manifest appends it to `CUDA_HOME`. Plain pixi has no tree, and leaves it unset."""
+
+
+@dataclass(frozen=True)
+class ToolchainPaths:
+    python: Path
+    site_packages: Path
+    """Where torch is, and where kernels are installed."""
+    compilers: Path
+    """The conda prefix with g++ and ninja in `bin`, and with their `include` and `lib`."""
+    cuda_home: Path | None
+
+    @classmethod
+    def in_prefix(cls, prefix: Path, toolchain: Toolchain) -> "ToolchainPaths":
+        """The paths of a toolchain that is installed in one conda prefix."""
+        site_packages = prefix / "lib" / f"python{minor(toolchain.python or '')}" / "site-packages"
+        cuda_home = prefix / CUDA_TREE if toolchain.nvcc else None
+        return cls(prefix / "bin" / "python", site_packages, prefix, cuda_home)
+
+
+def triplet(platform: str) -> str:
+    """The start of the names of conda's compilers."""
+    return f"{'aarch64' if platform.endswith('aarch64') else 'x86_64'}-conda-linux-gnu"
+
+
+def cuda_target(platform: str) -> str:
+    """Where in a conda prefix the CUDA headers and libraries are."""
+    return f"targets/{'sbsa' if platform.endswith('aarch64') else 'x86_64'}-linux"

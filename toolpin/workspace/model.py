@@ -1,0 +1,120 @@
+"""One workspace: its manifest, its lock, its pixi and its caches.
+
+Each part is loaded when it is first used, so entering an installed environment imports no solver.
+"""
+
+import codecs
+import os
+from contextlib import AbstractContextManager
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from toolpin import console, files
+from toolpin.errors import ToolpinError
+from toolpin.manifest.model import DEFAULT, Manifest
+from toolpin.mutex import Mutex
+from toolpin.pixi import config
+from toolpin.pixi.caches import Caches
+from toolpin.workspace import discovery, layout
+
+if TYPE_CHECKING:
+    from toolpin.lockfile.model import Lock
+    from toolpin.network.connection import Connection
+    from toolpin.pixi.run import Pixi
+
+
+class Workspace:
+    def __init__(self, manifest_path: Path) -> None:
+        """The manifest need not exist yet."""
+        self.manifest_path = manifest_path
+        self.root = manifest_path.parent
+        self.lock_path = self.root / "pixi.lock"
+        self._pixi: Pixi | None = None
+
+    @classmethod
+    def at(cls, folder: Path) -> "Workspace":
+        """The workspace in `folder` itself, or the one that `toolpin init` would make there."""
+        return cls(discovery.manifest_in(folder) or folder / "pixi.toml")
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        """The saved manifest; an empty one if there is none."""
+        path = self.manifest_path
+        return Manifest.read(path) if path.exists() else Manifest.new(self.root)
+
+    @cached_property
+    def lock(self) -> "Lock | None":
+        from toolpin.lockfile.model import Lock
+
+        path = self.lock_path
+        return Lock(files.read_text(path), path) if path.exists() else None
+
+    @cached_property
+    def caches(self) -> Caches:
+        return Caches.of(self.root)
+
+    @cached_property
+    def connection(self) -> "Connection":
+        from toolpin.network.connection import Connection
+
+        settings = config.load(self.root)
+        return Connection(settings, self.caches.repodata, self.root, self.manifest.logins)
+
+    def pixi(self, channels: list[str] | None = None, *, offline: bool = False) -> "Pixi":
+        """The first call finds pixi, or fetches it from `channels` or else from the manifest's."""
+        from toolpin.pixi.binary import find_pixi
+        from toolpin.pixi.run import Pixi
+
+        if not self._pixi:
+            names = channels or self.manifest.channels(DEFAULT)
+            program = find_pixi(self.caches, lambda: self.connection, names, offline=offline)
+            self._pixi = Pixi(program, self.manifest_path, self.caches)
+        return self._pixi
+
+    def require_lock(self) -> "Lock":
+        if not self.lock:
+            raise ToolpinError(
+                f"`{self.lock_path}` is missing",
+                hint="restore it from version control, or run `toolpin lock`",
+            )
+        return self.lock
+
+    def environment_name(self, asked: str | None) -> str:
+        """The environment asked for, else the active one if it is in this workspace."""
+        return (self.active_environment or DEFAULT) if asked is None else asked
+
+    @property
+    def active_environment(self) -> str | None:
+        is_here = os.environ.get(discovery.MANIFEST_VARIABLE) == str(self.manifest_path)
+        return os.environ.get(discovery.ENVIRONMENT_VARIABLE) if is_here else None
+
+    def reload(self) -> bool:
+        """Forget the manifest and the lock if their files have changed. Says whether they have."""
+        changed = False
+        for name, path in (("manifest", self.manifest_path), ("lock", self.lock_path)):
+            if name in vars(self):
+                loaded = getattr(self, name)
+                if (loaded and loaded.text) != (files.read_text(path) if path.exists() else None):
+                    delattr(self, name)
+                    changed = True
+        return changed
+
+    def remove_byte_order_marks(self) -> None:
+        """Workaround: pixi cannot read a file that starts with one. No fix is known."""
+        for path in self.marked_files():
+            files.write(path, path.read_bytes().removeprefix(codecs.BOM_UTF8))
+            console.note(f"removed the byte-order mark from `{path.name}`: pixi cannot read it")
+
+    def marked_files(self) -> list[Path]:
+        """Which of the two files start with a UTF-8 byte-order mark."""
+        paths = (path for path in (self.manifest_path, self.lock_path) if path.is_file())
+        return [path for path in paths if files.read_bytes(path).startswith(codecs.BOM_UTF8)]
+
+    def changing(self) -> AbstractContextManager[None]:
+        """The mutex for writing the manifest and the lock, and for installing from them."""
+        return Mutex.WORKSPACE.at(layout.own_folder(self.root) / "toolpin" / "lock")
+
+    def installing(self) -> AbstractContextManager[None]:
+        """The mutex from locking on demand to the end of the install."""
+        return Mutex.INSTALL.at(layout.own_folder(self.root) / "toolpin" / "install.lock")
