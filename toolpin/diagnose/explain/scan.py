@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from toolpin.diagnose.explain.anchors import Search, search_for
+import hyperscan
+
 from toolpin.diagnose.explain.catalog import Signature, signatures
 from toolpin.diagnose.explain.phrases import Match, Phrase
 from toolpin.diagnose.explain.text import Piece, pieces
@@ -66,12 +67,12 @@ def scan(log: BinaryIO) -> dict[Signature, Hit]:
         found = wanted.anchors_in(piece)
         tries += _TRIES_PER_PIECE
         share = max(2, tries // max(1, sum(len(users) for users, _ in found)))
-        for users, offsets in found:
-            offsets = _ends(offsets, share)
-            tries = max(0, tries - len(offsets) * len(users))
+        for users, ends in found:
+            ends = _first_and_last(ends, share)
+            tries = max(0, tries - len(ends) * len(users))
             for signature, phrase in users:
                 best = hits.get(signature)
-                tried = _ends(offsets, _TRIES_TO_BETTER) if best else offsets
+                tried = _first_and_last(ends, _TRIES_TO_BETTER) if best else ends
                 matches = _matches(piece, signature, phrase, tried)
                 if hit := _better(piece, signature, matches, best):
                     hits[signature] = hit
@@ -79,7 +80,7 @@ def scan(log: BinaryIO) -> dict[Signature, Hit]:
     return hits
 
 
-def _ends(offsets: list[int], most: int) -> list[int]:
+def _first_and_last(offsets: list[int], most: int) -> list[int]:
     return offsets if len(offsets) <= most else offsets[: most // 2] + offsets[-(most // 2) :]
 
 
@@ -88,7 +89,7 @@ class _Wanted:
 
     def __init__(self, open_signatures: Iterable[Signature]) -> None:
         self._signatures = list(open_signatures)
-        self._search: Search | None = None
+        self._search: hyperscan.Database | None = None
         self._users: list[list[tuple[Signature, Phrase]]] = []
 
     def drop(self, settled: Iterable[Signature]) -> None:
@@ -97,24 +98,25 @@ class _Wanted:
             self._search = None
 
     def anchors_in(self, piece: Piece) -> list[tuple[list[tuple[Signature, Phrase]], list[int]]]:
+        """For each anchor in `piece`: the phrases that use it, and the offsets where it ends."""
         if self._search is None:
             by_anchor = defaultdict(list)
             for signature in self._signatures:
                 for phrase in signature.phrases:
                     by_anchor[phrase.anchor].append((signature, phrase))
             self._users = list(by_anchor.values())
-            self._search = search_for(list(by_anchor))
-        offsets = defaultdict(list)
-        for index, start, _ in self._search(piece.squeezed):
-            offsets[index].append(start)
-        return [(self._users[index], found) for index, found in offsets.items()]
+            self._search = hyperscan.Database()
+            self._search.compile(list(by_anchor), ids=list(range(len(by_anchor))), literal=True)
+        ends: dict[int, list[int]] = defaultdict(list)
+        self._search.scan(piece.squeezed, lambda index, _, end, *__: ends[index].append(end))
+        return [(self._users[index], found) for index, found in ends.items()]
 
 
 def _matches(
-    piece: Piece, signature: Signature, phrase: Phrase, offsets: list[int]
+    piece: Piece, signature: Signature, phrase: Phrase, ends: list[int]
 ) -> Iterator[Match]:
-    for offset in offsets:
-        if match := phrase.around(piece, offset):
+    for end in ends:
+        if match := phrase.around(piece, end - len(phrase.anchor)):
             nearby = piece.squeezed[max(0, match.start - _NEARBY) : match.end + _NEARBY]
             if not any(words in nearby for words in signature.unless):
                 yield match
