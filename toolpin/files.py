@@ -98,3 +98,8 @@ def exclusive(path: Path, what: str) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def encoding_by_mark(head: bytes) -> str:
+    """Return UTF-16 if `head` starts with its byte-order mark, and otherwise UTF-8."""
+    return "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"

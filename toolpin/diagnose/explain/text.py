@@ -32,11 +32,6 @@ _PLAIN = [
         ("：".encode(), b":"),
     )
 ]
-_TELLTALES = (
-    *(("gb18030", word) for word in ("错误", "文件", "找不到", "杀死")),
-    *((name, "エラー") for name in ("cp932", "euc_jp")),
-    *((name, "ошибка") for name in ("cp1251", "koi8_r")),
-)
 # A message inside a Python `repr` or a JSON string.
 _WRITTEN_OUT = re.compile(rb"\\(?:xe2\\x80\\x9[89]|u201[89]|u00d7|[nrt])")
 _ESCAPE_SPELLINGS = (b"\\x1b[", b"\\u001b[", b"\\033[", b"#033[", b"^[[", "␛[".encode())
@@ -156,26 +151,10 @@ def _cleaned(log: BinaryIO) -> Iterator[bytes]:
 
 def _as_utf8(log: BinaryIO) -> Iterator[bytes]:
     block = log.read(PIECE_BYTES)
-    encoding = files.encoding_of(block)
-    decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
+    decoder = codecs.getincrementaldecoder(files.encoding_by_mark(block))(errors="replace")
     while block:
-        if encoding != "utf-8":
-            block = decoder.decode(block).encode()
-        elif legacy := _legacy_encoding(block):
-            block = block.decode(legacy, errors="replace").encode()
-        yield block
+        yield decoder.decode(block).encode()
         block = log.read(PIECE_BYTES)
-
-
-def _legacy_encoding(block: bytes) -> str | None:
-    """A guess, if most of what is not ASCII is not UTF-8 either. Jobs of one log can differ."""
-    if block.isascii() or b"\0" in block:
-        return None
-    foreign = len(block.translate(None, bytes(range(128))))
-    invalid = len(block) - len(block.decode(errors="ignore").encode())
-    if 4 * invalid <= foreign:
-        return None
-    return next((name for name, word in _TELLTALES if word.encode(name) in block), "cp1252")
 
 
 def _clean(raw: bytes) -> bytes:
