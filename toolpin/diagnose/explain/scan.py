@@ -1,9 +1,10 @@
 """One pass over a log, keeping for each signature the best line that shows it."""
 
 import enum
+import functools
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass
 from typing import BinaryIO
 
@@ -12,6 +13,8 @@ import hyperscan
 from toolpin.diagnose.explain.catalog import Signature, signatures
 from toolpin.diagnose.explain.phrases import Match, Phrase
 from toolpin.diagnose.explain.text import Piece, pieces
+
+_Users = list[tuple[Signature, Phrase]]
 
 _NEARBY = 200
 """How far from a match, in squeezed bytes, the words of `unless` count."""
@@ -61,10 +64,10 @@ class Hit:
 
 def scan(log: BinaryIO) -> dict[Signature, Hit]:
     hits: dict[Signature, Hit] = {}
-    wanted = _Wanted(signatures())
     tries = _TRIES_AT_FIRST
     for piece in pieces(log):
-        found = wanted.anchors_in(piece)
+        done = {one for one, hit in hits.items() if hit.tone is Tone.STATED}
+        found = list(_anchors_in(piece, done))
         tries += _TRIES_PER_PIECE
         share = max(2, tries // max(1, sum(len(users) for users, _ in found)))
         for users, ends in found:
@@ -76,7 +79,6 @@ def scan(log: BinaryIO) -> dict[Signature, Hit]:
                 matches = _matches(piece, signature, phrase, tried)
                 if hit := _better(piece, signature, matches, best):
                     hits[signature] = hit
-        wanted.drop(one for one, hit in hits.items() if hit.tone is Tone.STATED)
     return hits
 
 
@@ -84,32 +86,26 @@ def _first_and_last(offsets: list[int], most: int) -> list[int]:
     return offsets if len(offsets) <= most else offsets[: most // 2] + offsets[-(most // 2) :]
 
 
-class _Wanted:
-    """The anchors of the signatures that have not been settled yet."""
+@functools.cache
+def _anchors() -> tuple[hyperscan.Database, list[_Users]]:
+    """Compile the search for all anchors, and list the phrases that use each anchor."""
+    users = defaultdict(list)
+    for signature in signatures():
+        for phrase in signature.phrases:
+            users[phrase.anchor].append((signature, phrase))
+    database = hyperscan.Database()
+    database.compile(list(users), ids=list(range(len(users))), literal=True)
+    return database, list(users.values())
 
-    def __init__(self, open_signatures: Iterable[Signature]) -> None:
-        self._signatures = list(open_signatures)
-        self._search: hyperscan.Database | None = None
-        self._users: list[list[tuple[Signature, Phrase]]] = []
 
-    def drop(self, settled: Iterable[Signature]) -> None:
-        if gone := set(settled).intersection(self._signatures):
-            self._signatures = [one for one in self._signatures if one not in gone]
-            self._search = None
-
-    def anchors_in(self, piece: Piece) -> list[tuple[list[tuple[Signature, Phrase]], list[int]]]:
-        """For each anchor in `piece`: the phrases that use it, and the offsets where it ends."""
-        if self._search is None:
-            by_anchor = defaultdict(list)
-            for signature in self._signatures:
-                for phrase in signature.phrases:
-                    by_anchor[phrase.anchor].append((signature, phrase))
-            self._users = list(by_anchor.values())
-            self._search = hyperscan.Database()
-            self._search.compile(list(by_anchor), ids=list(range(len(by_anchor))), literal=True)
-        ends: dict[int, list[int]] = defaultdict(list)
-        self._search.scan(piece.squeezed, lambda index, _, end, *__: ends[index].append(end))
-        return [(self._users[index], found) for index, found in ends.items()]
+def _anchors_in(piece: Piece, done: Set[Signature]) -> Iterator[tuple[_Users, list[int]]]:
+    """For each anchor in `piece`, yield its phrases that are not `done`, and where it ends."""
+    database, users = _anchors()
+    ends: dict[int, list[int]] = defaultdict(list)
+    database.scan(piece.squeezed, lambda index, _start, end, _flags, _: ends[index].append(end))
+    for index, found in ends.items():
+        if wanted := [user for user in users[index] if user[0] not in done]:
+            yield wanted, found
 
 
 def _matches(
