@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import pytest
 import torch
-from toolpin_kernels._adam.reference import adam_step, clip_factor, ema_step, global_norm
+from toolpin_kernels.adam_reference import adam_step, clip_factor, ema_step, global_norm
 
 DTYPES = [torch.float32, torch.bfloat16, torch.float16]
 
