@@ -70,7 +70,7 @@ def test_no_headers_no_ninja_and_a_gpu_that_this_torch_cannot_use(cpu, tmp_path)
 def test_extensions_that_cannot_load_are_named_without_importing_them(cpu, tmp_path):
     site = cpu.venv(tmp_path / "venv")
 
-    def stand_in(name, version=None):
+    def fake(name, version=None):
         """What the build machine had in place of this one's library."""
         (versions := tmp_path / "versions").write_text(f"{version or ''} {{ global: *; }};")
         flags = f"-Wl,-soname,{name},--version-script,{versions}", "-nostdlib"
@@ -80,11 +80,11 @@ def test_extensions_that_cannot_load_are_named_without_importing_them(cpu, tmp_p
     broken = [
         cpu.library(site / "flash" / "_C.so", CHECK, "-D_GLIBCXX_USE_CXX11_ABI=0"),
         cpu.library(site / "older_cuda.so", OLD, "-Wl,--hash-style=sysv"),
-        cpu.library(site / "gpu" / "ops" / "_C.so", uses, stand_in("libc10_cuda.so")),
-        cpu.library(site / "nine" / "_C.so", uses, stand_in("libcudart.so.9.2")),
-        cpu.library(site / "plain.abi3.so", uses, stand_in("libcudart.so.9.1"), torch=False),
-        cpu.library(site / "a" / "_C.so", uses, stand_in("libstdc++.so.6", "GLIBCXX_3.4.99")),
-        cpu.library(site / "b" / "_C.so", uses, stand_in("libm.so.6", "GLIBC_2.99")),
+        cpu.library(site / "gpu" / "ops" / "_C.so", uses, fake("libc10_cuda.so")),
+        cpu.library(site / "nine" / "_C.so", uses, fake("libcudart.so.9.2")),
+        cpu.library(site / "plain.abi3.so", uses, fake("libcudart.so.9.1"), torch=False),
+        cpu.library(site / "a" / "_C.so", uses, fake("libstdc++.so.6", "GLIBCXX_3.4.99")),
+        cpu.library(site / "b" / "_C.so", uses, fake("libm.so.6", "GLIBC_2.99")),
     ]
     (site / "flash" / "__init__.py").write_text(f"open({str(tmp_path / 'imported')!r}, 'w')")
     (site / "flash_attn-2.5.8.dist-info").mkdir()

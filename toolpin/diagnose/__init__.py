@@ -1,1 +1,1 @@
-"""Naming the cause of a failed build: from an environment (doctor) or from a log (explain)."""
+"""Find the cause of a failed build, from an environment (doctor) or from a log (explain)."""

@@ -17,6 +17,6 @@ class Cause:
 
 @functools.cache
 def known() -> dict[str, Cause]:
-    """By name, from root to symptom."""
+    """Return all causes by name, ordered from root cause to symptom."""
     rows = toml.loads(Path(__file__).with_name("causes.toml").read_text("utf-8"))
     return {name: Cause(**row) for name, row in rows.items()}

@@ -11,11 +11,11 @@ from toolpin.toolchain.rules import Finding
 from toolpin.toolchain.versions import release
 
 OLDEST_NVCC = "12.0"
-"""conda-forge has none before it."""
+"""The oldest nvcc on conda-forge."""
 
 
 def init_line(target: Target, *, cpu: bool = False) -> str | None:
-    """It describes only the machine, so that it holds whatever the channel has today."""
+    """Return a `toolpin init` command for `target`. It pins no package, so it stays valid."""
     glibc = (
         target.glibc if target.glibc and release(target.glibc) < release(PORTABLE_GLIBC) else None
     )
@@ -33,7 +33,7 @@ def init_line(target: Target, *, cpu: bool = False) -> str | None:
 
 
 def offering(findings: Iterable[Finding], line: str | None) -> list[Finding]:
-    """`findings`, with `line` added to the fix of each problem that a locked toolchain mends."""
+    """Add `line` to the fix of each finding that a locked toolchain would fix."""
     return [
         replace(finding, fix=f"{finding.fix}\nor lock a toolchain that works: `{line}`")
         if line and finding.severity != "note" and causes.known()[finding.cause].lockable

@@ -1,4 +1,4 @@
-"""What doctor and explain answer with, as text and as JSON."""
+"""The result of doctor and explain, as text and as JSON."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
@@ -34,7 +34,7 @@ class Report:
         }
 
     def render(self) -> str:
-        """The findings, then what was observed. Styles are for `console.show`."""
+        """Format the findings, then the observed versions. Styles are for `console.show`."""
         blocks = [_block(_printable(finding)) for finding in self.findings]
         width = max(map(len, self.observed), default=0) + 2
         rows = (
@@ -45,7 +45,7 @@ class Report:
 
 
 def root_first(findings: Iterable[Finding]) -> list[Finding]:
-    """By severity, then in the order of `causes.toml`, without repeats."""
+    """Sort by severity, then in the order of `causes.toml`, and drop duplicates."""
     order = list(causes.known())
     return sorted(
         dict.fromkeys(findings),

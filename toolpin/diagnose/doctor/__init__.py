@@ -1,4 +1,4 @@
-"""`toolpin doctor`: observe what torch's builder would use, judge it, and prove the result."""
+"""`toolpin doctor`: check the tools that torch's builder would use, then build a test extension."""
 
 import tempfile
 from concurrent.futures import ThreadPoolExecutor

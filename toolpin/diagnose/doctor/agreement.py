@@ -1,4 +1,4 @@
-"""Applying the resolver's rules to the parts that were observed, and saying which part is meant."""
+"""Check the tools that were found against the resolver's rules, and name the tool at fault."""
 
 import contextlib
 import re
@@ -19,12 +19,12 @@ from toolpin.toolchain.rules import Finding
 
 
 def build_archs(torch: Torch, machine: Target, variables: Mapping[str, str]) -> tuple[Arch, ...]:
-    """What torch would have nvcc build for."""
+    """Return the architectures that torch would pass to nvcc."""
     if torch.arch_flags:
         return _archs(flag.rpartition("code=")[2] for flag in torch.arch_flags)
     if named := _named_list(variables):
         return _archs(re.split("[; ,]", named))
-    # As torch does where it sees these GPUs: nothing newer than it has itself, the last with PTX.
+    # Like torch: the visible GPUs, limited to torch's newest architecture, the last with PTX.
     newest = [Arch(*arch.capability) for arch in _archs(torch.archs)[-1:]]
     found = merge_archs(min([gpu, *newest]) for gpu in machine.archs)
     return (*found[:-1], *(replace(last, ptx=True) for last in found[-1:]))
@@ -46,7 +46,7 @@ def _archs(names: Iterable[str]) -> tuple[Arch, ...]:
 def versions(
     torch: Torch, toolkit: Toolkit, machine: Target, variables: Mapping[str, str]
 ) -> Iterator[Finding]:
-    """torch, nvcc, the architectures, the driver and the GPUs."""
+    """Check torch, nvcc, the architectures, the driver and the GPUs against each other."""
     archs = build_archs(torch, machine, variables) if torch.cuda else ()
     native = tuple(replace(arch, ptx=False) for arch in archs)
     if all(any(arch.runs_on(gpu) for arch in native) for gpu in machine.archs):
@@ -55,7 +55,7 @@ def versions(
         torch.version, torch.cuda, toolkit.version, archs=archs, torch_archs=_archs(torch.archs)
     )
     named = _named_list(variables)
-    # The builder itself was asked whether it knows these.
+    # Skip these findings of the rules: torch's builder was asked about them directly.
     guessed = {one for arch in archs for one in rules.torch_accepts(torch.version, arch)}
     for finding in rules.check(toolchain, machine):
         if finding.cause == "cuda-version-mismatch":
@@ -79,7 +79,7 @@ def versions(
             f"`export {ARCH_VARIABLE}='{arch_list(machine.archs) or '8.0;8.6'}'`",
         )
     elif not archs and torch.arch_problem:
-        evidence = f"`{ARCH_VARIABLE}` names no architecture, and there is no GPU to ask"
+        evidence = f"`{ARCH_VARIABLE}` names no architecture, and no GPU is visible"
         yield Finding("arch-list-empty", "error", evidence, causes.known()["arch-list-empty"].fix)
 
 
@@ -90,7 +90,7 @@ def host_compilers(
     machine: Target,
     variables: Mapping[str, str],
 ) -> Iterator[Finding]:
-    """nvcc's limits hold for the compiler that it runs; torch's hold for that one and its own."""
+    """Check nvcc's host compiler against nvcc's limits, and both compilers against torch's."""
     flags = " ".join(variables.get(f"NVCC_{end}_FLAGS", "") for end in ("PREPEND", "APPEND"))
     seen = set()
     for compiler, nvcc, variable in ((cxx, None, "CXX"), (toolkit.host, toolkit.version, "CC")):
@@ -109,7 +109,7 @@ def host_compilers(
                 finding.cause,
                 "warning" if is_waived and nvcc else finding.severity,
                 f"{finding.evidence}\n{compiler.role}: {compiler}",
-                f"{finding.fix}; name it in `{variable}`, and its partner in "
+                f"{finding.fix}; name it in `{variable}`, and the matching compiler in "
                 f"`{'CC' if variable == 'CXX' else 'CXX'}`"
                 if finding.cause.startswith("host-compiler")
                 else finding.fix,

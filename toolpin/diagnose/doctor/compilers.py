@@ -1,4 +1,4 @@
-"""The C++ compilers that a build would run, known by what they define and not by their names."""
+"""Check the C++ compilers that a build would run. They are identified by their macros."""
 
 import os
 import re
@@ -10,22 +10,22 @@ from toolpin.diagnose import causes
 from toolpin.diagnose.doctor import elf
 from toolpin.diagnose.doctor.interpreter import Python
 from toolpin.diagnose.doctor.loader import Loader
-from toolpin.diagnose.doctor.runner import Runner, broke_down, split, words
+from toolpin.diagnose.doctor.runner import Runner, error_lines, probe_failed, split
 from toolpin.toolchain.rules import Finding
 from toolpin.toolchain.versions import major, minor
 
-# The `GLIBCXX_3.4.N` that the first release of each GCC brought.
+# The `GLIBCXX_3.4.N` that the first release of each GCC added.
 # Source: "ABI Policy and Guidelines" in the libstdc++ manual.
 _GLIBCXX = {5: 21, 6: 22, 7: 23, 8: 25, 9: 26, 10: 28, 11: 29, 12: 30, 13: 31, 14: 33, 15: 34}
 _REVERSIONED = 30
-"""It gave `condition_variable::wait` a new version, which even an older g++ then links to."""
+"""This GLIBCXX gave `condition_variable::wait` a new version, which an older g++ links to too."""
 
 
 @dataclass(frozen=True)
 class Compiler:
     command: tuple[str, ...]
     role: str
-    """Who runs it, and why this one."""
+    """Which tool runs this compiler, and why."""
     family: str
     version: str
     glibc: str | None
@@ -39,7 +39,7 @@ class Compiler:
 
 
 def of_torch(runner: Runner) -> Compiler | Finding:
-    """The one that compiles `.cpp` files and links."""
+    """Identify the compiler that torch uses to compile `.cpp` files and to link."""
     named = runner.variables.get("CXX")
     role = "torch runs `c++`, as `CXX` is unset" if named is None else "torch runs `CXX`"
     command = split("c++" if named is None else named)
@@ -59,17 +59,17 @@ def identify(runner: Runner, command: Sequence[str], role: str, label: str) -> C
     source = runner.source(f"{label}.cpp", "#include <cstdlib>\n")
     answer = runner.tool(*command, "-x", "c++", "-E", "-dM", source)
     if answer.mishap:
-        return broke_down(f"`{shlex.join(command)}`", answer)
+        return probe_failed(f"`{shlex.join(command)}`", answer)
     defined = _macros(answer.output)
     if not answer.ok or "__cplusplus" not in defined:
-        said = words(_besides_macros(answer.output))
+        said = error_lines(_besides_macros(answer.output))
         evidence = f"{role}, but `{shlex.join(command)}` cannot compile C++{said}"
         return Finding("host-compiler-missing", "error", evidence, fix)
 
     def number(*names: str) -> str:
         return ".".join(defined[name] for name in names if name in defined)
 
-    # Other compilers claim to be some g++ too.
+    # Other compilers define `__GNUC__` too.
     family, version = "g++", number("__GNUC__", "__GNUC_MINOR__", "__GNUC_PATCHLEVEL__")
     if "__clang__" in defined:
         family, version = "clang", number("__clang_major__", "__clang_minor__")
@@ -104,7 +104,7 @@ def python_headers(
         ]
         answer = runner.tool(*compiler.command, *flags, "-E", "-dM", source)
         if answer.mishap:
-            yield broke_down(f"`{shlex.join(compiler.command)}`", answer)
+            yield probe_failed(f"`{shlex.join(compiler.command)}`", answer)
             return
         seen = _macros(answer.output).get("PY_VERSION", "").strip('"')
         if answer.ok and minor(seen) == series:
@@ -113,7 +113,7 @@ def python_headers(
             evidence = f"{compiler} finds the `Python.h` of Python {seen}, not {python.version}"
             fix = f"take the other Python's folder off `CPATH` and `CPLUS_INCLUDE_PATH`, or {fix}"
         elif os.path.exists(header):
-            said = words(_besides_macros(answer.output), 1)
+            said = error_lines(_besides_macros(answer.output), 1)
             evidence = f"`{header}` exists, but {compiler} cannot use it{said}"
             fix = (
                 "use a compiler and a Python from one source: the system's g++ in `CC` and `CXX` "
@@ -125,7 +125,7 @@ def python_headers(
 
 
 def standard_library(runner: Runner, compiler: Compiler, loader: Loader) -> Iterator[Finding]:
-    """Whether the libstdc++ in torch's process can serve what this compiler links."""
+    """Check that the libstdc++ in torch's process is new enough for this compiler's output."""
     loaded = loader.in_process("libstdc++.so.6")
     answer = runner.tool(*compiler.command, "-print-file-name=libstdc++.so")
     # Red Hat's toolsets have a linker script there, which links all that is newer statically.
@@ -139,8 +139,8 @@ def standard_library(runner: Runner, compiler: Compiler, loader: Loader) -> Iter
         yield Finding(
             "libstdcxx-too-old",
             "warning",  # Not every extension needs it. The proof tries the likeliest symbols.
-            f"this Python loads `{loaded.path}`, which ends at `GLIBCXX_3.4.{has}`, but what "
-            f"{compiler} links can need `GLIBCXX_3.4.{needs if has < needs else _REVERSIONED}`",
+            f"this Python loads `{loaded.path}`, which ends at `GLIBCXX_3.4.{has}`, but code "
+            f"from {compiler} can need `GLIBCXX_3.4.{needs if has < needs else _REVERSIONED}`",
             causes.known()["libstdcxx-too-old"].fix,
         )
 

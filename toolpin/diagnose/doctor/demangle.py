@@ -1,4 +1,4 @@
-"""C++ symbols as people write them, through the C++ runtime, so that no binutils are needed."""
+"""Demangle C++ symbols with libstdc++, so that binutils are not needed."""
 
 import ctypes
 import os
@@ -6,7 +6,7 @@ import re
 
 
 def demangle(symbol: str) -> str:
-    """`symbol` itself if it is not mangled, or if this machine has no libstdc++."""
+    """Return the readable name, or `symbol` if it is not mangled or there is no libstdc++."""
     if not symbol.startswith("_Z"):
         return symbol
     try:

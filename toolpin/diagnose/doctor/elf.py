@@ -1,4 +1,4 @@
-"""What a shared library needs and offers, read from its dynamic tables alone.
+"""Read what a shared library needs and provides from its dynamic tables.
 
 Symbols are looked up in the file's own hash table, as the loader does. General ELF libraries build
 an object for each symbol, which takes seconds for libtorch.
@@ -25,7 +25,7 @@ class _Section(NamedTuple):
     start: int
     size: int
     strings: int
-    """Where the names that it refers to start."""
+    """The file offset of this section's string table."""
     entries: int
 
 
@@ -41,10 +41,10 @@ class Library:
 
     @functools.cached_property
     def undefined(self) -> list[str]:
-        """The symbols without which it does not load, so no weak ones."""
+        """The symbols that the library needs in order to load. Weak symbols are left out."""
         with self._table(_SYMBOLS) as (data, table), _damage():
             size = table.size
-            # Undefined symbols stand before the hashed ones. An empty hash table says 1.
+            # Undefined symbols come before the hashed ones. An empty hash table says 1.
             if (
                 _HASH in self.sections
                 and (first := _word(data, self.sections[_HASH].start + 4)) > 1
@@ -80,7 +80,7 @@ class Library:
 
     @functools.cached_property
     def versions(self) -> set[str]:
-        """The symbol versions that it offers, such as `GLIBCXX_3.4.30`."""
+        """The symbol versions that the library provides, such as `GLIBCXX_3.4.30`."""
         found = set()
         with self._table(_VERSIONS_DEFINED) as (data, table), _damage():
             at = table.start
@@ -92,7 +92,7 @@ class Library:
 
     @functools.cached_property
     def versions_needed(self) -> list[tuple[str, str]]:
-        """Pairs of a library's name and a version that it must offer."""
+        """Pairs of a library's name and a symbol version that it must provide."""
         found = []
         with self._table(_VERSIONS_NEEDED) as (data, table), _damage():
             at = table.start
@@ -109,7 +109,7 @@ class Library:
 
     @contextlib.contextmanager
     def _table(self, kind: int) -> Iterator[tuple[mmap.mmap | bytes, _Section]]:
-        """The file and one of its tables, which is empty if it is absent or unreadable."""
+        """Map the file and yield it with one table. A missing or unreadable table is empty."""
         data = _mapped(self.path) if kind in self.sections else None
         if data is None:
             yield b"", _Section(0, 0, 0, 0)
@@ -120,7 +120,7 @@ class Library:
 
 @functools.cache
 def read(path: str) -> Library | None:
-    """`None` for whatever is not an intact, dynamically linked ELF file."""
+    """Read a dynamically linked ELF file. Return `None` for any other file, or a damaged one."""
     if (data := _mapped(path)) is None:
         return None
     with data, _damage():

@@ -1,4 +1,4 @@
-"""The order of an examination. Whatever does not need torch runs while torch is imported."""
+"""Run doctor's checks in order. Checks that do not need torch run while torch is imported."""
 
 import os
 import shlex

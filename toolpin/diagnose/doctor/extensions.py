@@ -1,4 +1,4 @@
-"""Whether the installed extensions would load beside this torch. None of them is imported."""
+"""Check whether the installed extensions would load with this torch, without importing them."""
 
 import functools
 import os
@@ -37,7 +37,7 @@ class Fault:
 
 
 def read_ahead(files: list[Installed]) -> None:
-    """Do the reading that needs no torch, so that it can overlap with the import."""
+    """Read the extensions' symbol tables early, while torch is still being imported."""
     for file in filter(_is_extension, files):
         _ = file.library.undefined, file.library.versions_needed
 
@@ -48,7 +48,7 @@ def _is_extension(file: Installed) -> bool:
         return False  # It is for another Python.
     if any(map(_TORCH_LIBRARY, file.library.needed)):
         return True
-    # A module may leave it to `import torch` to bring the libraries.
+    # A module may rely on `import torch` to load the libraries.
     return file.is_module and any(
         name.startswith("_Z") and _TORCH_SYMBOL(name) for name in file.library.undefined
     )
@@ -66,7 +66,7 @@ class Extensions:
         self.examined = list(filter(_is_extension, self._files))
 
     def findings(self) -> Iterator[Finding]:
-        """One for each package and cause."""
+        """Yield one finding for each package and cause."""
         owners, for_cuda = Owners(), []
         packages: dict[tuple[str, str, str], list[tuple[Installed, Fault]]] = defaultdict(list)
         for file, fault in self._faults():
@@ -74,7 +74,9 @@ class Extensions:
         for (name, version, cause), faults in packages.items():
             file, fault = faults[0]
             package = f"{name} {version}".strip()
-            others = f"\n{len(faults) - 1} more of its libraries likewise" if faults[1:] else ""
+            others = (
+                f"\n{len(faults) - 1} more of its libraries have this problem" if faults[1:] else ""
+            )
             evidence = f"{package}: `{file.library.path}` {fault.text}{others}"
             yield Finding(cause, fault.severity, evidence, self._fix(cause, name))
             if any(fault.wants_cuda_torch for _, fault in faults):
@@ -96,7 +98,7 @@ class Extensions:
         )
 
     def _faults(self) -> Iterator[tuple[Installed, Fault]]:
-        """Of a library that comes in a variant for each CUDA or torch, one need load."""
+        """Yield each library's fault. Of variants for each CUDA or torch, only one has to load."""
         variants = defaultdict(list)
         for file in self._files:
             variants[file.site, file.top, _VARIANT.sub("*", file.name)].append(file)
@@ -114,10 +116,10 @@ class Extensions:
         return not named or int(named[1]) == major(self._torch.cuda or "0")
 
     def _beside(self, file: Installed) -> Fault | None:
-        """A module that uses CUDA without torch. Its package may well do without it."""
+        """Check a module that uses CUDA without torch. It may be optional, so this only warns."""
         if file.is_module and any(map(cudart_major, file.library.needed)):
             for name in filter(cudart_major, self._dependencies(file.library)[1]):
-                text = f"needs `{name}`, which is nowhere in this environment"
+                text = f"needs `{name}`, which is not in this environment"
                 return Fault("cuda-library-missing", text, "warning")
         return None
 
@@ -133,7 +135,7 @@ class Extensions:
             return Fault("torch-abi-mismatch", self._describe(missing))
         built_with = f"was built with CUDA {torch.cuda}" if torch.cuda else "has no CUDA"
         if name := next(filter(_CUDA_LIBRARY, lacking), None):
-            text = f"needs `{name}`, which is nowhere in this environment; torch {built_with}"
+            text = f"needs `{name}`, which is not in this environment; torch {built_with}"
             return Fault("cuda-library-missing", text)
         for one in (library, *reached):
             if fault := self._missing_version(one):
@@ -146,7 +148,7 @@ class Extensions:
         return None
 
     def _dependencies(self, library: Library) -> tuple[list[Library], list[str]]:
-        """The libraries that loading it brings, and the names for which there is none."""
+        """Return the libraries that are loaded with `library`, and the names of missing ones."""
         reached, lacking = [library], []
         for user in reached:
             for name in user.needed:
@@ -155,7 +157,7 @@ class Extensions:
                     self._loader.find(name, user) or self._own.get(name) or self._by_name.get(name)
                 )
                 if not found:
-                    # What a dependency lacks may be on the search path of the one that loads it.
+                    # The loader also searches the extension's own path for indirect dependencies.
                     if not self._loader.find(name, library):
                         lacking.append(name)
                 elif found not in reached and found not in self._loader.loaded:
@@ -165,14 +167,14 @@ class Extensions:
     def _missing_symbols(
         self, file: Installed, reached: list[Library], complete: bool
     ) -> list[str]:
-        """Only torch's and CUDA's: any other may come from a library that the package loads."""
+        """List missing torch and CUDA symbols. Others may come from the package's own libraries."""
         left = {
             name
             for name in set(file.library.undefined) - self._provided
             if (_TORCH_SYMBOL(name) and (complete or not name.startswith("torch_")))
             or (complete and _CUDA_SYMBOL(name))
         }
-        # Extensions ask torch for much the same symbols, so each is looked up there only once.
+        # Extensions need mostly the same torch symbols, so each symbol is looked up only once.
         fresh = left - self._asked
         self._asked |= fresh
         for provider in (*self._own.values(), *self._loader.loaded):

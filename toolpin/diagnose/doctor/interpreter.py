@@ -1,4 +1,4 @@
-"""Asking the examined Python about itself and its torch, through `inside/probe.py`."""
+"""Get facts about the examined Python and its torch by running `inside/probe.py`."""
 
 import contextlib
 import json
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from toolpin.diagnose import causes
-from toolpin.diagnose.doctor.runner import Runner, broke_down, words
+from toolpin.diagnose.doctor.runner import Runner, error_lines, probe_failed
 from toolpin.host.process import Outcome
 from toolpin.toolchain.rules import Finding
 
@@ -23,13 +23,13 @@ class Python:
     prefix: str
     include: str
     suffix: str
-    """Of the extension modules that are built for it."""
+    """The file suffix of this Python's extension modules."""
     path: list[str]
     editable: list[str]
     """The packages that are imported from their source folders without being on `path`."""
     has_torch: bool
     variables: dict[str, str]
-    """As a launcher script or `sitecustomize` has left them."""
+    """Its environment variables, after any launcher script or `sitecustomize` has run."""
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,10 @@ class Torch:
     cxx11_abi: bool
     archs: list[str]
     loaded: list[str]
-    """The shared libraries in a process that has imported it."""
+    """The shared libraries in a process that has imported torch."""
     gpus: list[str] = field(default_factory=list)
     gpu_problem: str | None = None
-    # The rest is what its extension builder says; `cache` is `None` if that cannot be imported.
+    # The rest comes from torch's extension builder; `cache` is `None` if its import fails.
     cache: str | None = None
     cuda_home: str | None = None
     includes: list[str] = field(default_factory=list)
@@ -61,9 +61,9 @@ class Answer:
     outcome: Outcome
 
 
-def ask(runner: Runner, python: str, question: str, *more: str, patience: int = 1) -> Answer:
+def ask(runner: Runner, python: str, question: str, *more: str, time_factor: int = 1) -> Answer:
     answers = runner.scratch / f"{question}.json"
-    outcome = runner.python([python, _PROBE, question, answers, *more], patience)
+    outcome = runner.python([python, _PROBE, question, answers, *more], time_factor)
     facts: dict[str, Any] = {"step": "pass"}
     with contextlib.suppress(OSError, ValueError):
         for line in answers.read_text("ascii").splitlines():
@@ -74,13 +74,14 @@ def ask(runner: Runner, python: str, question: str, *more: str, patience: int = 
 
 def not_a_python(python: str, answer: Answer) -> Finding:
     outcome = answer.outcome
-    evidence = f"`{python}` {outcome.ending}, and did not describe itself{words(outcome.output)}"
+    said = error_lines(outcome.output)
+    evidence = f"`{python}` {outcome.ending}, and did not describe itself{said}"
     return Finding("probe-failed", "error", evidence, "name a working Python 3.8 or later")
 
 
 def torch_failure(python: Python, answer: Answer) -> Iterator[Finding]:
-    """Why torch did not tell all that it was asked."""
-    step, outcome = answer.stopped_at, answer.outcome
+    """Yield the reason why the torch probe did not finish, if it did not."""
+    step, outcome, said = answer.stopped_at, answer.outcome, error_lines(answer.outcome.output)
     if not python.has_torch:
         evidence = f"`{python.executable}` finds no package `torch`"
         yield Finding("torch-missing", "error", evidence, causes.known()["torch-missing"].fix)
@@ -88,23 +89,23 @@ def torch_failure(python: Python, answer: Answer) -> Iterator[Finding]:
         return
     elif outcome.hung:
         fix = "check the NVIDIA driver with `nvidia-smi`; on a slow disk, raise `--timeout`"
-        yield replace(broke_down(f"`{step}`", outcome), fix=fix)
-    elif "cpp_extension" in step and re.search("setuptools|pkg_resources", words(outcome.output)):
+        yield replace(probe_failed(f"`{step}`", outcome), fix=fix)
+    elif "cpp_extension" in step and re.search("setuptools|pkg_resources", said):
         absent = "No module named 'setuptools'" in outcome.output
         yield Finding(
             "setuptools-incompatible",
             "error",
-            f"`{step}` fails{words(outcome.output, 1)}",
+            f"`{step}` fails{error_lines(outcome.output, 1)}",
             "run `pip install setuptools`"
             if absent
             else causes.known()["setuptools-incompatible"].fix,
         )
     else:
-        yield from explained(f"`{step}` fails", outcome) or [broke_down(f"`{step}`", outcome)]
+        yield from explained(f"`{step}` fails", outcome) or [probe_failed(f"`{step}`", outcome)]
 
 
 def explained(what: str, outcome: Outcome) -> list[Finding]:
-    """The errors that `toolpin explain` sees in a probe's output."""
+    """Return the errors that `toolpin explain` finds in a probe's output."""
     from toolpin.diagnose.explain import errors_in
 
     return [replace(one, evidence=f"{what}: {one.evidence}") for one in errors_in(outcome.output)]

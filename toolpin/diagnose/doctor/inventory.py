@@ -1,4 +1,4 @@
-"""The shared libraries among a Python's packages, and whose they are."""
+"""List the shared libraries in a Python's packages, and the distribution that owns each."""
 
 import contextlib
 import os
@@ -20,18 +20,18 @@ class Installed:
     site: str
     """The folder from which its package is imported."""
     name: str
-    """Its path from there."""
+    """Its path, relative to `site`."""
     is_module: bool
     """Whether its name says that this Python can import it."""
 
     @property
     def top(self) -> str:
-        """The package that holds it; `x.libs` is where a wheel of `x` keeps what it bundles."""
+        """The package that contains the file. Libraries bundled in `x.libs` belong to `x`."""
         return self.name.split("/")[0].split(".")[0]
 
 
 def scan(python: Python) -> list[Installed]:
-    """All but torch's own, and those of a package that an earlier one hides."""
+    """List the installed libraries, except torch's and those of packages hidden on `sys.path`."""
     found = []
     seen = {"torch"}
     for site, name in _tops(python):
@@ -56,7 +56,7 @@ def _tops(python: Python) -> Iterator[tuple[str, str]]:
                 wanted = _is_library(entry.name) and not site.endswith("lib-dynload")
             elif is_site:
                 wanted = entry.name.removesuffix(".libs").isidentifier()
-            else:  # A source folder may also hold data sets and old builds.
+            else:  # A source folder may also contain data sets and old builds.
                 wanted = _is_package(entry.path)
             if wanted:
                 yield site, entry.name
@@ -92,13 +92,13 @@ def _is_package(folder: str) -> bool:
 
 
 class Owners:
-    """Which distribution installed a file. The records are read only when that is asked."""
+    """Finds the distribution that installed a file. Records are read on first use."""
 
     def __init__(self) -> None:
         self._sites: dict[str, dict[str, tuple[str, str]]] = {}
 
     def of(self, file: Installed) -> tuple[str, str]:
-        """Its name and version; without a record, the package's name and no version."""
+        """Return the distribution's name and version, or only the package's name if unknown."""
         if file.site not in self._sites:
             self._sites[file.site] = dict(_records(Path(file.site)))
         records = self._sites[file.site]

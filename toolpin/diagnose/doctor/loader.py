@@ -1,4 +1,4 @@
-"""Which file the dynamic loader would take for a library's name, once torch is imported."""
+"""Find the file that the dynamic loader would use for a library name, after `import torch`."""
 
 import contextlib
 import functools
@@ -28,7 +28,7 @@ class Loader:
         return self._by_name.get(name)
 
     def fits(self, library: Library) -> bool:
-        """Whether it is for this processor."""
+        """Whether `library` was built for this processor."""
         return not self.loaded or library.machine == self.loaded[0].machine
 
     def find(self, name: str, user: Library) -> Library | None:
@@ -54,7 +54,7 @@ def _folders(library: Library, entries: list[str]) -> list[str]:
 
 @functools.cache
 def _system_cache() -> dict[str, list[str]]:
-    """Every format of `ld.so.cache` holds its paths as plain strings."""
+    """Read the paths in `ld.so.cache`. All its formats store them as plain strings."""
     paths: dict[str, list[str]] = {}
     with contextlib.suppress(OSError):
         for path in re.findall(rb"/[ -~]+(?=\0)", Path("/etc/ld.so.cache").read_bytes()):
@@ -63,6 +63,6 @@ def _system_cache() -> dict[str, list[str]]:
 
 
 def cudart_major(name: str) -> int | None:
-    """Of a CUDA runtime's file, whose name a wheel may have given a hash."""
+    """Return the CUDA major in a `libcudart` file name, which in a wheel may contain a hash."""
     found = re.match(r"libcudart(?:[-.][0-9a-f]{8})?\.so\.(\d+)", os.path.basename(name))
     return int(found[1]) if found else None

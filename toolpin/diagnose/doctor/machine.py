@@ -1,4 +1,4 @@
-"""The driver and the GPUs, and what their presence or absence means for this torch."""
+"""Check the driver and the GPUs against this torch."""
 
 import contextlib
 import os
@@ -18,7 +18,7 @@ from toolpin.workspace import layout
 
 
 def target(gpus: Gpus, torch: Torch | None, variables: Mapping[str, str]) -> Target:
-    """This machine, with the GPUs that the examined environment may use."""
+    """Describe this machine, with the GPUs that the examined environment may use."""
     archs = () if _are_hidden(variables) else gpus.archs
     if torch and torch.gpus:
         archs = parse_archs(torch.gpus)
@@ -36,7 +36,7 @@ def smi_failure(gpus: Gpus) -> Iterator[Finding]:
 
 
 def cpu_only(python: Python, torch: Torch, gpus: Gpus) -> Finding:
-    """A fault only where something shows that CUDA was meant."""
+    """Report a torch without CUDA. This is only a note, unless the user seems to want CUDA."""
     evidence = f"torch {torch.version} has no CUDA, so it builds C++ extensions only"
     severity, variables = "note", python.variables
     if torch.hip:
@@ -60,7 +60,7 @@ def cpu_only(python: Python, torch: Torch, gpus: Gpus) -> Finding:
 
 
 def driver(torch: Torch, gpus: Gpus, variables: Mapping[str, str]) -> Iterator[Finding]:
-    """For a CUDA torch that sees no GPU. On a machine that only builds, that is as it should be."""
+    """Report why a CUDA torch sees no GPU. On a machine that only builds, this is a note."""
     if torch.gpus or gpus.broke_down:
         return
     severity, fix = "note", causes.known()["driver-missing"].fix
@@ -77,12 +77,12 @@ def driver(torch: Torch, gpus: Gpus, variables: Mapping[str, str]) -> Iterator[F
     elif gpus.names:
         floor = facts.driver_floor(torch.cuda or "") or "0"
         if not facts.driver_is_at_least(gpus.driver or floor, floor):
-            return  # The rules name that.
+            return  # The rules report a driver that is too old.
         evidence = f"`nvidia-smi` lists the {gpus.names[0]}, but torch sees no GPU"
         evidence += f"\n  {torch.gpu_problem.splitlines()[0]}" if torch.gpu_problem else ""
         severity = "error" if _has_device_files() else "note"
         fix = (
-            "have the driver's `libcuda.so.1` on the loader's path, and no `stubs` or `compat` "
+            "put the driver's `libcuda.so.1` on the loader's path, and no `stubs` or `compat` "
             "folder before it; check `CUDA_VISIBLE_DEVICES`; a container needs `--gpus all`"
         )
     else:

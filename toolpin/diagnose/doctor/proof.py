@@ -1,14 +1,14 @@
-"""Building, loading and running a small extension through torch's own builder."""
+"""Build, load and run a small test extension with torch's own builder."""
 
 from dataclasses import dataclass, replace
 
 from toolpin import console
 from toolpin.diagnose import causes
 from toolpin.diagnose.doctor import interpreter
-from toolpin.diagnose.doctor.runner import Runner, words
+from toolpin.diagnose.doctor.runner import Runner, error_lines
 from toolpin.toolchain.rules import Finding
 
-PATIENCE = 5
+TIME_FACTOR = 5
 """How many times as long as `import torch` the proof may take."""
 _STOP_ANY_BUILD = {
     *("probe-failed", "setuptools-incompatible", "ninja-missing", "python-headers-missing"),
@@ -27,14 +27,14 @@ class Proof:
 
 
 def prove(runner: Runner, python: str, has_cuda: bool, known: list[Finding]) -> Proof:
-    """`known` as the proof leaves it. What an error already rules out is not tried."""
+    """Build the test extension, unless a `known` error prevents it, and update the findings."""
     errors = {finding.cause for finding in known if finding.severity == "error"}
     if errors & _STOP_ANY_BUILD:
         return Proof("not tried, as an error above would stop it", known)
     cuda = has_cuda and not errors & _STOP_CUDA
     what = f"a {'CUDA' if cuda else 'C++'} extension"
     with console.progress(f"Building {what}"):
-        answer = interpreter.ask(runner, python, "proof", *["cuda"] * cuda, patience=PATIENCE)
+        answer = interpreter.ask(runner, python, "proof", *["cuda"] * cuda, time_factor=TIME_FACTOR)
     step, outcome = answer.stopped_at, answer.outcome
     if step is None:
         summary = f"compiled, linked and loaded {what}"
@@ -43,7 +43,7 @@ def prove(runner: Runner, python: str, has_cuda: bool, known: list[Finding]) -> 
             summary += ", and launched its kernel" if launched else "; no GPU to launch it on"
         elif has_cuda:
             summary += "; an error above would stop a CUDA one"
-        # A sysroot that is too new harms only what uses its new symbols, and this did not.
+        # A sysroot that is too new harms only code that uses its new symbols. This build did not.
         cleared = "glibc-mismatch" if cuda == has_cuda else None
         kept = [replace(f, severity="warning") if f.cause == cleared else f for f in known]
         return Proof(summary, kept)
@@ -56,6 +56,6 @@ def prove(runner: Runner, python: str, has_cuda: bool, known: list[Finding]) -> 
         found = [Finding("probe-failed", "error", f"{failure}: it {outcome.ending}", fix)]
     elif not (found := interpreter.explained(failure, outcome)):
         mishap = f": Python {outcome.mishap}" if outcome.mishap else ""
-        evidence = failure + mishap + words(outcome.output, 6)
+        evidence = failure + mishap + error_lines(outcome.output, 6)
         found = [Finding("build-failed", "error", evidence, causes.known()["build-failed"].fix)]
     return Proof(failure, [*known, *(one for one in found if one.cause not in errors)])

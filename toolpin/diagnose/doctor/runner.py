@@ -1,4 +1,4 @@
-"""Running the examined environment's programs: in its variables, in time, and without a trace."""
+"""Run the examined environment's programs with its variables and a timeout, leaving no files."""
 
 import os
 import re
@@ -27,20 +27,20 @@ class Runner:
     variables: Mapping[str, str]
     scratch: Path
     seconds: float
-    """For a Python that imports torch."""
+    """The timeout for a Python that imports torch."""
 
     def tool(self, *command: str | Path) -> Outcome:
-        """Run a compiler or the like, in the language that toolpin reads."""
+        """Run a compiler or a similar tool, with its messages in English."""
         variables = {**self._variables(), "LC_ALL": "C"}
         return process.run(command, min(self.seconds, TOOL_SECONDS), variables)
 
-    def python(self, command: Sequence[str | Path], patience: int = 1) -> Outcome:
+    def python(self, command: Sequence[str | Path], time_factor: int = 1) -> Outcome:
         variables = self._variables()
-        # As `PYTHONPATH=$PYTHONPATH:x` leaves it, it would let the current folder hide torch.
+        # `PYTHONPATH=$PYTHONPATH:x` can add the current folder, which could hide torch.
         entries = variables.pop("PYTHONPATH", "").split(os.pathsep)
         if kept := [entry for entry in entries if os.path.normpath(entry) != "."]:
             variables["PYTHONPATH"] = os.pathsep.join(kept)
-        return process.run(command, self.seconds * patience, variables)
+        return process.run(command, self.seconds * time_factor, variables)
 
     def which(self, name: str) -> str | None:
         return shutil.which(name, path=self.variables.get("PATH", os.defpath))
@@ -60,15 +60,17 @@ def split(command: str) -> list[str]:
         return [command]
 
 
-def words(output: str, count: int = 3) -> str:
-    """The lines of a tool's output that say what went wrong, indented as a quotation."""
+def error_lines(output: str, count: int = 3) -> str:
+    """Return the last `count` error lines of a tool's output, indented."""
     lines = [line.strip() for line in output.splitlines() if line.strip()]
-    # A traceback's frames and ninja's command lines hold such words by chance.
+    # A traceback's frames and ninja's command lines contain error words by chance.
     said = [line for line in lines if not re.match(r'File "|raise |#\$ |\[\d+/\d+\] ', line)]
     telling = [line for line in said if _COMPLAINT.search(line)] or said
     return "".join(f"\n  {line[:400]}" for line in list(dict.fromkeys(telling))[-count:])
 
 
-def broke_down(what: str, outcome: Outcome, severity: str = "error") -> Finding:
+def probe_failed(what: str, outcome: Outcome, severity: str = "error") -> Finding:
     fix = f"run {what} by hand to see where it stops"
-    return Finding("probe-failed", severity, f"{what} {outcome.ending}{words(outcome.output)}", fix)
+    return Finding(
+        "probe-failed", severity, f"{what} {outcome.ending}{error_lines(outcome.output)}", fix
+    )

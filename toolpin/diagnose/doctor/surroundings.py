@@ -1,4 +1,4 @@
-"""What else a build or a load depends on: ninja, torch's cache, and the CUDA libraries in use."""
+"""Check ninja, torch's extension cache, and the CUDA libraries that torch loads."""
 
 import os
 import re
@@ -12,14 +12,14 @@ from toolpin.diagnose import causes
 from toolpin.diagnose.doctor.interpreter import Python, Torch
 from toolpin.diagnose.doctor.inventory import Installed
 from toolpin.diagnose.doctor.loader import Loader, cudart_major
-from toolpin.diagnose.doctor.runner import Runner, broke_down, words
+from toolpin.diagnose.doctor.runner import Runner, error_lines, probe_failed
 from toolpin.toolchain.rules import Finding
 
 _CUDA_LIBRARY = re.compile(r"lib(cudart|cublas|cudnn|cusparse|cusolver|nvJitLink)\w*\.so").match
 
 
 def ninja(runner: Runner, python: Python) -> str | Finding:
-    """Its version and path. torch runs the program, so the module alone does not do."""
+    """Return ninja's version and path. torch runs the program, so the module is not enough."""
     fix = causes.known()["ninja-missing"].fix
     if not (program := runner.which("ninja")):
         evidence, folder = "there is no `ninja` on `PATH`", os.path.dirname(python.executable)
@@ -29,9 +29,9 @@ def ninja(runner: Runner, python: Python) -> str | Finding:
         return Finding("ninja-missing", "error", evidence, fix)
     answer = runner.tool(program, "--version")
     if answer.hung:
-        return broke_down(f"`{program} --version`", answer)
+        return probe_failed(f"`{program} --version`", answer)
     if not answer.ok:
-        evidence = f"`{program} --version` {answer.ending}{words(answer.output)}"
+        evidence = f"`{program} --version` {answer.ending}{error_lines(answer.output)}"
         return Finding(
             "ninja-missing", "error", evidence, "run `pip install --force-reinstall ninja`"
         )
@@ -39,7 +39,7 @@ def ninja(runner: Runner, python: Python) -> str | Finding:
 
 
 def with_own_nvcc(finding: Finding, python: Python) -> Finding:
-    """Often the right toolkit is installed, and the environment is only not active."""
+    """Add "activate the environment" to the fix, if the environment has its own nvcc."""
     folder = os.path.join(python.prefix, "bin")
     if (
         finding.cause in ("cuda-toolkit-missing", "cuda-version-mismatch")
@@ -56,13 +56,13 @@ def stale_locks(torch: Torch) -> Iterator[Finding]:
         yield Finding(
             "jit-lock-stale",
             "error",
-            f"no process here holds `{lock}`, so loading `{lock.parent.name}` waits for ever",
+            f"no process here uses `{lock}`, so loading `{lock.parent.name}` waits forever",
             f"run `rm {shlex.quote(str(lock))}`, unless another machine is building there now",
         )
 
 
 def cuda_runtimes(torch: Torch, loader: Loader, files: list[Installed]) -> Iterator[Finding]:
-    """Judged by what `import torch` has loaded: a toolkit that is merely present is harmless."""
+    """Check for conflicts among the CUDA libraries that `import torch` has loaded."""
     runtimes = {cudart_major(one.soname or one.path): one.path for one in loader.loaded}
     runtimes.pop(None, None)
     if len(runtimes) > 1:
@@ -71,7 +71,7 @@ def cuda_runtimes(torch: Torch, loader: Loader, files: list[Installed]) -> Itera
             "cuda-runtime-conflict",
             "warning",
             f"`import torch` loads the runtimes of {len(runtimes)} CUDA majors{paths}",
-            f"keep only that of CUDA {torch.cuda}: check `LD_PRELOAD` and `LD_LIBRARY_PATH`",
+            f"keep only the runtime of CUDA {torch.cuda}: check `LD_PRELOAD` and `LD_LIBRARY_PATH`",
         )
     # The wheels that torch depends on, or the conda prefix into which its libraries link.
     own = {os.path.basename(f.name): f.library.path for f in files if f.top == "nvidia"}
@@ -92,7 +92,7 @@ def cuda_runtimes(torch: Torch, loader: Loader, files: list[Installed]) -> Itera
 
 
 def _is_alike(mine: str, other: Path, torch: Torch) -> bool:
-    """A copy does no harm, nor does a toolkit of torch's own CUDA. cuDNN is not part of that."""
+    """Whether `other` is a copy of `mine` or, except for cuDNN, from torch's CUDA version."""
     if "cudnn" not in other.name and any(other.parent.glob(f"libcudart.so.{torch.cuda}.*")):
         return True
     return other.is_file() and other.stat().st_size == os.path.getsize(mine)

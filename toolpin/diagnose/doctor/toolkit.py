@@ -1,4 +1,4 @@
-"""The CUDA toolkit that torch's builder has settled on, and what nvcc would run from there."""
+"""Check the CUDA toolkit that torch's builder chose, and the host compiler that its nvcc runs."""
 
 import glob
 import os
@@ -13,11 +13,11 @@ from toolpin.diagnose.doctor import compilers, elf
 from toolpin.diagnose.doctor.compilers import Compiler
 from toolpin.diagnose.doctor.interpreter import Torch
 from toolpin.diagnose.doctor.loader import cudart_major
-from toolpin.diagnose.doctor.runner import Runner, broke_down, split, words
+from toolpin.diagnose.doctor.runner import Runner, error_lines, probe_failed, split
 from toolpin.toolchain.rules import Finding
 from toolpin.toolchain.versions import major, minor
 
-# The runtime's, then those that `ATen/cuda/CUDAContext.h` includes; with conda-forge's packages.
+# The runtime's header and those that `ATen/cuda/CUDAContext.h` includes, with their conda packages.
 _HEADERS = {
     "cuda_runtime_api.h": "cuda-cudart-dev",
     "cublas_v2.h": "libcublas-dev",
@@ -29,7 +29,7 @@ _HEADERS = {
 @dataclass
 class Toolkit:
     origin: str = ""
-    """How torch came to its `CUDA_HOME`."""
+    """How torch chose its `CUDA_HOME`."""
     command: list[str] = field(default_factory=list)
     version: str | None = None
     root: str | None = None
@@ -43,14 +43,14 @@ def observe(runner: Runner, torch: Torch, cxx: Compiler | None) -> Toolkit:
     toolkit = Toolkit(_origin(runner, home))
     nvcc = os.path.join(home or "", "bin", "nvcc")
     toolkit.command = split(runner.variables.get("PYTORCH_NVCC", "")) or [nvcc]
-    # The build runs in another folder, where a relative path leads nowhere.
+    # The build runs in another folder, where a relative path is not valid.
     if not home or not os.path.isabs(home) or not runner.which(toolkit.command[0]):
         toolkit.findings.append(_missing(runner, torch, toolkit))
         return toolkit
     answer = runner.tool(*toolkit.command, "--version")
     toolkit.version = _version(answer.output)
     if not toolkit.version:
-        toolkit.findings.append(broke_down(f"`{shlex.join(toolkit.command)} --version`", answer))
+        toolkit.findings.append(probe_failed(f"`{shlex.join(toolkit.command)} --version`", answer))
         return toolkit
     toolkit.findings += _dry_run(runner, toolkit)
     toolkit.findings += _other_on_path(runner, toolkit)
@@ -58,11 +58,11 @@ def observe(runner: Runner, torch: Torch, cxx: Compiler | None) -> Toolkit:
         gaps = [*_headers(runner, torch, toolkit, cxx), *_runtime(runner, torch, toolkit, cxx)]
         if any(gap.severity == "error" for gap in gaps) and _is_elsewhere(torch, toolkit):
             evidence = (
-                f"{toolkit.origin}, which is no toolkit: its `bin/nvcc` only leads to "
+                f"{toolkit.origin}, which is not a toolkit: its `bin/nvcc` only points to "
                 f"`{toolkit.root}`, whose headers and libraries the build does not find"
             )
             fix = f"run `export CUDA_HOME={shlex.quote(toolkit.root or '')}`"
-            # Pointing at a toolkit of the wrong major would mend nothing; the rules name that.
+            # A toolkit of the wrong major would fix nothing, and the rules report it.
             fits = major(toolkit.version) == major(torch.cuda or "")
             gaps = [Finding("cuda-toolkit-missing", "error", evidence, fix)] if fits else []
         toolkit.findings += gaps
@@ -94,7 +94,7 @@ def _missing(runner: Runner, torch: Torch, toolkit: Toolkit) -> Finding:
             ", which has no `bin/nvcc`" if os.path.exists(home) else ", which does not exist"
         )
     fix = f"install the CUDA {torch.cuda} toolkit, and set `CUDA_HOME` to its folder"
-    # What was meant may be a part of the value, or a folder above it.
+    # The intended folder may be a part of the value, or one of its parents.
     parts = [os.path.expanduser(part.strip(" \t\r\n'\"")) for part in home.split(os.pathsep)]
     near = [os.path.join(part, *[os.pardir] * up) for part in parts if part for up in range(3)]
     near += [os.path.join(runner.which("nvcc") or "/", "../.."), f"/usr/local/cuda-{torch.cuda}"]
@@ -110,7 +110,7 @@ def _missing(runner: Runner, torch: Torch, toolkit: Toolkit) -> Finding:
 
 
 def _dry_run(runner: Runner, toolkit: Toolkit) -> Iterator[Finding]:
-    """Have nvcc say which host compiler it runs: five settings and its own folder decide that."""
+    """Ask nvcc which host compiler it runs. That depends on five settings and nvcc's folder."""
     named = runner.variables.get("CC")
     given = split(named or "")
     flags = ["-ccbin", *given] if given else []
@@ -118,7 +118,7 @@ def _dry_run(runner: Runner, toolkit: Toolkit) -> Iterator[Finding]:
     source = runner.source("empty.cu", "")
     answer = runner.tool(*toolkit.command, *flags, "--dryrun", "-E", source)
     if answer.mishap:
-        yield broke_down(f"`{shlex.join(toolkit.command)}`", answer)
+        yield probe_failed(f"`{shlex.join(toolkit.command)}`", answer)
         return
     if named is not None and (not given or (given[1:] and not answer.ok)):
         evidence = f"torch gives `CC` to nvcc as `-ccbin`, which takes one program, not `{named}`"
@@ -133,7 +133,7 @@ def _dry_run(runner: Runner, toolkit: Toolkit) -> Iterator[Finding]:
     step = re.search(r"(?m)^#\$ (?!\w+=)(.+?) -.* -x c\+\+ ", answer.output)
     profile = os.path.join(settings.get("_HERE_", ""), "nvcc.profile")
     if toolkit.root and "TOP" not in settings and not os.path.exists(profile):
-        evidence = f"{toolkit.origin}, where nvcc misses its `nvcc.profile` and so its own parts"
+        evidence = f"{toolkit.origin}, where nvcc cannot find `nvcc.profile` or its own tools"
         fix = f"run `export CUDA_HOME={shlex.quote(toolkit.root)}`"
         yield Finding("cuda-toolkit-missing", "error", evidence, fix)
     if answer.ok and step:
@@ -144,11 +144,12 @@ def _dry_run(runner: Runner, toolkit: Toolkit) -> Iterator[Finding]:
         else:
             toolkit.host = host
     elif not answer.ok and re.search("host compiler|No such file", answer.output):
-        evidence = f"{role}, and nvcc cannot run `{named or 'gcc'}` on C++{words(answer.output)}"
+        said = error_lines(answer.output)
+        evidence = f"{role}, and nvcc cannot run `{named or 'gcc'}` on C++{said}"
         fix = "point `CC` at a gcc whose g++ of the same version is installed too"
         yield Finding("host-compiler-missing", "error", evidence, fix)
     elif not answer.ok:
-        yield broke_down(f"`{shlex.join([*toolkit.command, *flags])} --dryrun`", answer)
+        yield probe_failed(f"`{shlex.join([*toolkit.command, *flags])} --dryrun`", answer)
 
 
 def _root(dry_run: str) -> str | None:
@@ -163,7 +164,7 @@ def _other_on_path(runner: Runner, toolkit: Toolkit) -> Iterator[Finding]:
     answer = runner.tool(other, "--version")
     version, used = _version(answer.output), minor(toolkit.version or "")
     if answer.hung:
-        yield broke_down(f"`{other} --version`", answer, "warning")
+        yield probe_failed(f"`{other} --version`", answer, "warning")
     elif version and minor(version) != used:
         yield Finding(
             "cuda-home-mismatch",
@@ -175,7 +176,7 @@ def _other_on_path(runner: Runner, toolkit: Toolkit) -> Iterator[Finding]:
 
 
 def _headers(runner: Runner, torch: Torch, toolkit: Toolkit, cxx: Compiler) -> Iterator[Finding]:
-    """nvcc knows where its headers are; the compiler of `.cpp` files has to be told."""
+    """Check that the compiler of `.cpp` files finds CUDA's headers, as nvcc always does."""
     tests = (f'#if !__has_include(<{name}>)\n"lacks {name}"\n#endif\n' for name in _HEADERS)
     flags = [f"-isystem{folder}" for folder in torch.includes]
     answer = runner.tool(*cxx.command, *flags, "-E", runner.source("cuda.cpp", "".join(tests)))
@@ -184,10 +185,10 @@ def _headers(runner: Runner, torch: Torch, toolkit: Toolkit, cxx: Compiler) -> I
     packages = " ".join(_HEADERS[name] for name in lacking)
     fix = f"install the whole CUDA toolkit; under conda, `conda install -c conda-forge {packages}`"
     wheels = glob.glob(f"{glob.escape(os.path.dirname(torch.folder))}/nvidia/*/include")
-    holding = [[f for f in wheels if os.path.exists(f"{f}/{name}")][:1] for name in lacking]
+    containing = [[f for f in wheels if os.path.exists(f"{f}/{name}")][:1] for name in lacking]
     is_partial = "cuda_runtime_api.h" not in lacking
-    if is_partial and all(holding):
-        folders = os.pathsep.join(dict.fromkeys(folder for [folder] in holding))
+    if is_partial and all(containing):
+        folders = os.pathsep.join(dict.fromkeys(folder for [folder] in containing))
         fix = f"torch's own packages have them: run `export CPATH={shlex.quote(folders)}`"
     for folder in _inside(toolkit, "include"):
         if os.path.exists(os.path.join(folder, lacking[0])):
@@ -211,7 +212,7 @@ def _runtime(runner: Runner, torch: Torch, toolkit: Toolkit, cxx: Compiler) -> I
         for folder in _inside(toolkit, "lib"):
             if os.path.exists(os.path.join(folder, "libcudart.so")):
                 fix = f"run `export LIBRARY_PATH={shlex.quote(folder)}`"
-        said = words(answer.output.replace("collect2: error", "", 1), 1)
+        said = error_lines(answer.output.replace("collect2: error", "", 1), 1)
         evidence = f"{toolkit.origin}, and the linker finds no `libcudart.so` there{said}"
         yield Finding("cuda-library-missing", "error", evidence, fix)
     library = elf.read(str(linked))
@@ -222,7 +223,7 @@ def _runtime(runner: Runner, torch: Torch, toolkit: Toolkit, cxx: Compiler) -> I
                 "error",
                 f"{toolkit.origin}; `-lcudart` links the runtime of CUDA {cuda} to the code of "
                 f"nvcc {minor(toolkit.version or '')}",
-                "have nvcc and `libcudart.so` come from one toolkit; check `LIBRARY_PATH` too",
+                "use nvcc and `libcudart.so` from the same toolkit; check `LIBRARY_PATH` too",
             )
 
 

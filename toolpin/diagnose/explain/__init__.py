@@ -1,4 +1,4 @@
-"""Naming the root cause in a log, offline."""
+"""Find the root cause in a log, offline."""
 
 import io
 from dataclasses import replace
@@ -14,7 +14,7 @@ __all__ = ["errors_in", "explain", "explain_own"]
 
 
 def explain(log: BinaryIO) -> Report:
-    """Time grows linearly with the log's size, and memory not at all."""
+    """Find the causes in `log`, in linear time and constant memory."""
     report, target = verdict(scan(log))
     root, others = report.findings[:1], report.findings[1:]
     offered = remedy.offering(root, remedy.init_line(target) if report.failed else None)
@@ -22,7 +22,7 @@ def explain(log: BinaryIO) -> Report:
 
 
 def errors_in(output: str) -> list[Finding]:
-    """The errors that a program's output shows, with no `toolpin init` line among their fixes."""
+    """Return the errors in a program's output. Their fixes have no `toolpin init` line."""
     report, _ = verdict(scan(io.BytesIO(output.encode(errors="replace"))))
     return [
         Finding(one.cause, one.severity, one.evidence, one.fix)
@@ -32,9 +32,9 @@ def errors_in(output: str) -> list[Finding]:
 
 
 def explain_own(output: str) -> Report | None:
-    """The causes in the output of a build in a locked environment, if it shows any.
+    """Find the causes in the output of a build in a locked environment, if there are any.
 
-    The repairs that suit a system's own toolchain would only damage a locked one.
+    It uses `fix_when_locked`, because fixes for a system toolchain would damage a locked one.
     """
     findings = [
         replace(one, fix=causes.known()[one.cause].fix_when_locked or one.fix)

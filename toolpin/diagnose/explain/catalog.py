@@ -15,7 +15,7 @@ FOLDER = Path(__file__).with_name("signatures")
 
 @dataclass(frozen=True, eq=False)
 class Signature:
-    """A sign of a cause, a mark that other signatures ask about, or a place that gives versions."""
+    """Phrases that show a cause, set a mark for other signatures, or contain versions."""
 
     phrases: tuple[Phrase, ...]
     unless: tuple[bytes, ...] = ()

@@ -10,7 +10,7 @@ from toolpin.diagnose.explain.text import Piece, squeeze
 
 VERSIONS = ("torch", "torch_cuda", "nvcc", "gcc", "python", "glibc", "driver", "driver_cuda")
 _SLOTS = (*VERSIONS, "cu", "built")
-# What each stands for in the squeezed text, and the most bytes that it takes.
+# Each placeholder's pattern in the squeezed text, and its maximum length in bytes.
 _PLACEHOLDERS = {
     "gap": (rb".{0,120}?", 120),
     "far": (rb".{0,1500}?", 1500),
@@ -51,7 +51,7 @@ class Phrase:
 
     @cached_property
     def anchor(self) -> bytes:
-        """The longest fixed part: the log is searched for these, all at once."""
+        """The longest fixed part. The log is searched for all anchors at once."""
         return max((part for part in self.parts if isinstance(part, bytes)), key=len)
 
     @cached_property
@@ -66,7 +66,7 @@ class Phrase:
         return sum(sizes[:index]), sum(sizes[index:])
 
     def around(self, piece: Piece, anchor: int) -> "Match | None":
-        """The match that holds the anchor which was found at that offset of the squeezed text."""
+        """Match the whole phrase around its anchor, found at offset `anchor` of squeezed text."""
         before, after = self._reach
         start = max(0, anchor - before)
         while start <= anchor:
@@ -103,7 +103,7 @@ class Match(NamedTuple):
 
 
 def expand(text: str, lists: Mapping[str, Sequence[str]]) -> Iterator[str]:
-    """Each wording that the `{a|b}` choices and `$lists` in `text` stand for."""
+    """Expand the `{a|b}` choices and `$lists` in `text`, and yield each wording."""
     if not (choice := _CHOICE.search(text)):
         yield text
         return

@@ -1,4 +1,4 @@
-"""The versions that a log gives away, and what the rules make of them."""
+"""Collect the versions in a log, and check them with the resolver's rules."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -15,8 +15,8 @@ from toolpin.toolchain.rules import Finding
 from toolpin.toolchain.versions import cuda_of_tag, major
 
 _PARTS = (*VERSIONS, "arch", "built")
-# Whose line to quote for what a rule has found.
-_WITNESSES = {
+# For each cause that a rule finds, the part whose log line is quoted.
+_PART_TO_QUOTE = {
     "cuda-version-mismatch": "nvcc",
     "host-compiler-too-old": "gcc",
     "host-compiler-too-new": "gcc",
@@ -34,7 +34,7 @@ class Revealed:
 
     @classmethod
     def of(cls, hits: Mapping[Signature, Hit]) -> "Revealed":
-        """Where signatures disagree, the one that is listed first is believed."""
+        """Collect the versions in `hits`. If signatures disagree, the first one listed wins."""
         found: dict[str, tuple[str, Hit]] = {}
         for hit in (hits[one] for one in signatures() if one in hits):
             for slot, text in hit.slots.items():
@@ -55,7 +55,7 @@ class Revealed:
         return Target(glibc=self.versions.get("glibc"), driver=driver, archs=archs)
 
     def judged(self) -> Iterator[tuple[Finding, Hit]]:
-        """The rules' errors and warnings, each with the line that gave the offending version."""
+        """Yield the rules' errors and warnings, each with the log line of the wrong version."""
         known, target = self.versions, self.target
         toolchain = Toolchain(
             **{part: known.get(part) for part in ("torch", "torch_cuda", "nvcc", "gcc")},  # type: ignore[arg-type]
@@ -69,7 +69,7 @@ class Revealed:
             *rules.check(toolchain, machine),
             *rules.check_machine(extension, machine),
         ):
-            hit = self.hits.get(_WITNESSES.get(finding.cause, ""))
+            hit = self.hits.get(_PART_TO_QUOTE.get(finding.cause, ""))
             if hit and finding.severity != "note":
                 yield finding, hit
 
@@ -91,7 +91,7 @@ def _read(slot: str, text: str) -> tuple[str, str | None]:
 
 
 def _torch_lacks_code(toolchain: Toolchain) -> Iterator[Finding]:
-    """Whatever a torch build holds, it is no more than its own CUDA could compile."""
+    """Report GPUs that torch has no code for, because its CUDA version does not support them."""
     cuda = facts.cuda(toolchain.torch_cuda or "0")
     for gpu in toolchain.archs:
         if cuda and gpu.major not in map(major, cuda.archs):

@@ -1,4 +1,4 @@
-"""One pass over a log, keeping for each signature the best line that shows it."""
+"""Read a log once, and keep the best matching line for each signature."""
 
 import enum
 import functools
@@ -21,7 +21,7 @@ _NEARBY = 200
 _TRIES_AT_FIRST, _TRIES_PER_PIECE = 20_000, 300
 """A log may repeat a near miss millions of times. Past this budget, each anchor is sampled."""
 _TRIES_TO_BETTER = 12
-"""For each piece, of a signature that has been seen already."""
+"""The tries in each piece to find a better line for a signature that has already matched."""
 _QUOTED_BEFORE, _QUOTED_AFTER = 200, 240
 
 _WARNING = re.compile(
@@ -40,12 +40,12 @@ _CONTEXT = re.compile(
 
 
 class Tone(enum.IntEnum):
-    """How a line says it; the lower, the better the evidence."""
+    """How a line reports a problem. A lower value is better evidence."""
 
     STATED = 0
     """As an error."""
     PLAIN = 1
-    """With no word on how grave it is. The last such line counts: only what follows can tell."""
+    """Without "error" or "warning". The last such line counts, and later lines decide severity."""
     SOURCE = 2
     """The `raise` statement in a traceback."""
     WARNED = 3
@@ -59,7 +59,7 @@ class Hit:
     quote: str
     slots: dict[str, str]
     closing: bool
-    """Whether the log ends with it: whoever saved the log was asking about this."""
+    """Whether the log ends with this match, which is then probably what the user asks about."""
 
 
 def scan(log: BinaryIO) -> dict[Signature, Hit]:
@@ -121,7 +121,7 @@ def _matches(
 def _better(
     piece: Piece, signature: Signature, matches: Iterable[Match], best: Hit | None
 ) -> Hit | None:
-    """The best of the matches as a hit, if it is better evidence than `best`."""
+    """Return the best match as a hit, if it is better evidence than `best`."""
     chosen, to_beat = None, _rank(best.tone, best.place) if best else (len(Tone), 0)
     for match in matches:
         start, end = piece.place(match.start), piece.place(match.end - 1) + 1
@@ -146,7 +146,7 @@ def _rank(tone: Tone, place: int) -> tuple[int, int]:
 
 
 def _tone(piece: Piece, signature: Signature, start: int, end: int) -> Tone | None:
-    """`None` for a line that only shows code."""
+    """Classify the line of a match. Return `None` if the line only shows source code."""
     lead_in = piece.lead_in(start, 2 * _QUOTED_BEFORE)
     if _CONTEXT.match(lead_in) or not piece.owns(start, end):
         return None
@@ -162,7 +162,7 @@ def _tone(piece: Piece, signature: Signature, start: int, end: int) -> Tone | No
 
 
 def _quote(piece: Piece, start: int, end: int) -> str:
-    """The lines that hold the match, as one, with `...` for what is too far from it."""
+    """Join the lines that contain the match, with `...` in place of text far from it."""
     lead_in = piece.lead_in(start, 2 * _QUOTED_BEFORE)
     middle, rest = piece.between(start, end), piece.rest(end, _QUOTED_AFTER + 1)
     if len(lead_in) > _QUOTED_BEFORE:

@@ -1,4 +1,4 @@
-"""A log as overlapping pieces, each in a form that wraps, colours and prefixes do not change.
+"""Cut a log into overlapping pieces, and remove line wraps, colours and prefixes from them.
 
 Matching is done on the *squeezed* text: lower case, with no white space and no quotes. A message
 therefore reads the same whether it was wrapped in mid-word, indented or collapsed onto one line.
@@ -16,14 +16,14 @@ from toolpin import files
 
 PIECE_BYTES = 2**18
 OVERLAP_BYTES = 2**13
-"""More than any signature spans."""
+"""More than the longest possible match."""
 
 _MARGIN = 600
 _CLOSING = 350
 _BLOCK = 256
 _LOWER = bytes(range(256)).lower()
 _SKIPPED = bytes(range(33)) + b"\x7f'\"`\\"
-# Each keeps its length, so that a place in the squeezed text leads back to the log's own words.
+# Replacements keep the length, so that offsets in the squeezed text map back to the log.
 _PLAIN = [
     (odd, plain.ljust(len(odd)))
     for odd, plain in (
@@ -34,7 +34,7 @@ _PLAIN = [
 ]
 # A message inside a Python `repr` or a JSON string.
 _WRITTEN_OUT = re.compile(rb"\\(?:xe2\\x80\\x9[89]|u201[89]|u00d7|[nrt])")
-_ESCAPE_SPELLINGS = (b"\\x1b[", b"\\u001b[", b"\\033[", b"#033[", b"^[[", "␛[".encode())
+_ESCAPE_FORMATS = (b"\\x1b[", b"\\u001b[", b"\\033[", b"#033[", b"^[[", "␛[".encode())
 _ESCAPE = re.compile(rb"\x1b(?:\[[0-?]{0,40}[@-~]|\][^\x07\x1b\n]{0,400}(?:\x07|\x1b\\)|\(B)")
 _BARE_COLOUR = re.compile(rb"\[(?:\d[\d;]{0,12}m|m(?=\[K)|K(?![a-z]{2}))")
 _TIME = rb"\d\d:\d\d:\d\d[\d.,]{0,10}"
@@ -46,7 +46,7 @@ _PREFIXES = re.compile(
             rb"\[\d+,\d+\]<std(?:out|err)>:",
             rb"\[?\d{4}-\d\d-\d\d[T ]" + _TIME + rb"(?:Z|[+-]\d\d:?\d\d)?\]?",
             rb"[A-Z][a-z]{2} [ \d]\d " + _TIME + rb" \S{1,60} \S{1,60}:",
-            # Not a warning's prefix: it is all that tells the line from an error.
+            # Keep a warning's prefix: only the prefix shows that the line is not an error.
             rb"(?:(?!WARN)[A-Z]{4,8} \d\d-\d\d |[IE]\d{4} )" + _TIME + rb"(?: [^]\n]{0,90}\])?",
             rb"\[?" + _TIME + rb"\]?",
             rb"\([^()\n]{0,50}pid=[^()\n]{1,50}\)",
@@ -72,7 +72,7 @@ def _plain(text: bytes) -> bytes:
 class Piece:
     def __init__(self, text: bytes, start: int, first_line: int, *, last: bool) -> None:
         self.start = start
-        """Its place in the whole log."""
+        """The offset of this piece in the whole log."""
         self._first_line, self._last = first_line, last
         self._text = text
         self._plain = _plain(self._text)
@@ -80,7 +80,7 @@ class Piece:
         self._own = range(_MARGIN if start else 0, len(self._text) + 1 - (0 if last else _MARGIN))
 
     def owns(self, start: int, end: int) -> bool:
-        """Whether to judge that span here. Near a cut, the other piece sees all its context."""
+        """Whether this piece handles the span. Near a cut, the next or previous piece does."""
         return start in self._own and end in self._own
 
     @cached_property
@@ -90,7 +90,7 @@ class Piece:
         return [0, *itertools.accumulate(sizes)]
 
     def place(self, offset: int) -> int:
-        """Where in the text the squeezed text's byte at `offset` came from."""
+        """Convert an offset in the squeezed text to an offset in the original text."""
         block = bisect.bisect_right(self._kept_before_block, offset) - 1
         start = block * _BLOCK
         return start + bisect.bisect_right(
@@ -100,7 +100,7 @@ class Piece:
         )
 
     def closes_with(self, offset: int) -> bool:
-        """Whether little, and no other failure, follows that offset of the squeezed text."""
+        """Whether the log ends soon after `offset` of the squeezed text, with no other error."""
         rest = self.squeezed[offset : offset + _CLOSING]
         return self._last and len(rest) < _CLOSING and not re.search(b"error|traceback", rest)
 
@@ -111,12 +111,12 @@ class Piece:
         return not re.fullmatch(rb"[\w+]{2}", pair)
 
     def is_one_word(self, start: int, end: int) -> bool:
-        """Whether nothing but a wrap was squeezed out of that span."""
+        """Whether the span is one word in the original text, apart from line wraps."""
         words = self._plain[self.place(start) : self.place(end - 1)] if start < end else b""
         return not re.search(rb"[ '\"`]", re.sub(rb" {0,9}\r?\n\s{0,40}", b"", words))
 
     def lead_in(self, place: int, most: int) -> bytes:
-        """The part of its line before `place`."""
+        """Return up to `most` bytes before `place`, from the same line."""
         return self._text[max(0, place - most) : place].rpartition(b"\n")[2]
 
     def rest(self, place: int, most: int) -> bytes:
@@ -139,14 +139,14 @@ def pieces(log: BinaryIO) -> Iterator[Piece]:
 
 
 def _cleaned(log: BinaryIO) -> Iterator[bytes]:
-    held = b""
+    pending = b""
     for block in _as_utf8(log):
-        raw = held + block
-        # Never through a line's prefix or a colour code.
+        raw = pending + block
+        # Never cut through a line's prefix or a colour code.
         cut = raw.rfind(b"\n", -OVERLAP_BYTES) + 1 or raw.rfind(b"\x1b", -64)
-        raw, held = (raw[:cut], raw[cut:]) if cut > 0 else (raw, b"")
+        raw, pending = (raw[:cut], raw[cut:]) if cut > 0 else (raw, b"")
         yield _clean(raw)
-    yield _clean(held)
+    yield _clean(pending)
 
 
 def _as_utf8(log: BinaryIO) -> Iterator[bytes]:
@@ -158,10 +158,10 @@ def _as_utf8(log: BinaryIO) -> Iterator[bytes]:
 
 
 def _clean(raw: bytes) -> bytes:
-    """Without colours and what launchers put before each line. Every line keeps its number."""
+    """Remove colour codes and the line prefixes that launchers add. Line numbers do not change."""
     if b"[" in raw:
-        for spelling in _ESCAPE_SPELLINGS:
-            raw = raw.replace(spelling, b"\x1b[") if spelling[:1] in raw else raw
+        for escape in _ESCAPE_FORMATS:
+            raw = raw.replace(escape, b"\x1b[") if escape[:1] in raw else raw
         raw = _ESCAPE.sub(b"", raw)
         if b"[0m" in raw or b"[01m" in raw:
             raw = _BARE_COLOUR.sub(b"", raw)

@@ -1,4 +1,4 @@
-"""From the signatures that a log shows to its findings."""
+"""Turn the signatures that matched a log into findings."""
 
 from collections.abc import Iterator, Mapping, Set
 from dataclasses import replace
@@ -16,15 +16,15 @@ _SYMPTOM = "extension-not-built"
 
 
 def verdict(hits: Mapping[Signature, Hit]) -> tuple[Report, Target]:
-    """The report, and what the log says of the machine."""
+    """Return the report, and the machine that the log describes."""
     marks = {one.mark: hit for one, hit in hits.items() if one.mark}
     revealed = Revealed.of(hits)
     signs = [(one, hits[one]) for one in signatures() if one.cause and one in hits]
     survived = _survived_up_to(marks, signs)
-    if (need := marks.get("unusable")) and _is_aside(need, survived):
+    if (need := marks.get("unusable")) and _was_harmless(need, survived):
         del marks["unusable"]
     elif need:
-        survived = 0  # Whatever went wrong on the way, it was missed in the end.
+        survived = 0  # A kernel was missing in the end, so earlier problems did matter.
     strong = list(_findings([pair for pair in signs if not pair[0].weak], marks.keys(), survived))
     weak = list(_findings([pair for pair in signs if pair[0].weak], marks.keys(), survived))
     judged = list(_by_rules(revealed, marks.keys()))
@@ -45,7 +45,7 @@ def verdict(hits: Mapping[Signature, Hit]) -> tuple[Report, Target]:
 
 
 def _survived_up_to(marks: Mapping[str, Hit], signs: list[tuple[Signature, Hit]]) -> int:
-    """The last place at which the log shows that what came before had stopped nothing."""
+    """Return the last offset at which the log shows that earlier problems stopped nothing."""
     proofs = []
     # Other ranks, and a job's other steps, go on for a while after such a failure.
     if "crashed" not in marks and not marks.keys() >= {"building", "build-failed"}:
@@ -57,7 +57,7 @@ def _survived_up_to(marks: Mapping[str, Hit], signs: list[tuple[Signature, Hit]]
     return max((marks[name].place for name in proofs if name in marks), default=0)
 
 
-def _is_aside(hit: Hit, survived: int) -> bool:
+def _was_harmless(hit: Hit, survived: int) -> bool:
     return hit.tone in (Tone.PLAIN, Tone.WARNED) and hit.place < survived
 
 
@@ -66,7 +66,7 @@ def _findings(
 ) -> Iterator[Quoted]:
     for signature, hit in sorted(signs, key=lambda pair: pair[1].tone):
         if signature.cause and (severity := _severity(signature, hit, marks)):
-            if severity == "error" and _is_aside(hit, survived):
+            if severity == "error" and _was_harmless(hit, survived):
                 severity = "warning"
             fix = signature.fix or causes.known()[signature.cause].fix
             yield Quoted(signature.cause, severity, hit.quote, fix, hit.line)
@@ -75,18 +75,18 @@ def _findings(
 def _severity(signature: Signature, hit: Hit, marks: Set[str]) -> str | None:
     if not marks.isdisjoint(signature.without):
         return None
-    is_the_complaint = hit.closing and "success" not in marks
+    ends_the_log = hit.closing and "success" not in marks
     if signature.needs:
-        met = not marks.isdisjoint(signature.needs) or (signature.loud and is_the_complaint)
+        met = not marks.isdisjoint(signature.needs) or (signature.loud and ends_the_log)
         return signature.severity if met else signature.otherwise
     if hit.tone is Tone.WARNED and signature.severity == "error":
-        stands_alone = signature.loud and marks.isdisjoint(("exception", "success"))
-        return "error" if is_the_complaint or stands_alone or "unusable" in marks else "warning"
+        is_only_problem = signature.loud and marks.isdisjoint(("exception", "success"))
+        return "error" if ends_the_log or is_only_problem or "unusable" in marks else "warning"
     return signature.severity
 
 
 def _by_rules(revealed: Revealed, marks: Set[str]) -> Iterator[Quoted]:
-    """Versions that clash are the cause of a report, or of errors in the toolchain's headers."""
+    """Yield version conflicts: errors in a pasted report or with header errors, else warnings."""
     failed_otherwise = "exception" in marks and marks.isdisjoint(("unusable", "build-failed"))
     decisive = "header-error" in marks or ("report" in marks and not failed_otherwise)
     for finding, hit in revealed.judged():

@@ -1,4 +1,4 @@
-// Has nvcc and its host compiler read torch's and the standard library's headers.
+// Tests that nvcc and its host compiler can compile torch's and the standard library's headers.
 #include <c10/util/Half.h>
 #include <cuda_runtime.h>
 
@@ -6,7 +6,7 @@
 
 __global__ void write_seven(float* out) { *out = static_cast<float>(c10::Half(7.0f)); }
 
-// What went wrong, or null.
+// Runs the kernel. Returns an error message, or null on success.
 const char* run_kernel(cudaStream_t stream) {
   float* out = nullptr;
   float result = 0;

@@ -1,7 +1,7 @@
 """Runs in the examined Python, from 3.8 on: `probe.py QUESTION ANSWERS [cuda]`.
 
-Each fact is appended to the file ANSWERS as a line of JSON as soon as it is known, so a crash or a
-hang keeps what came before it, and nothing that torch prints can spoil it.
+Each fact is appended to the file ANSWERS as a line of JSON as soon as it is known. Earlier facts
+then survive a crash or a hang, and torch's own output cannot mix with them.
 """
 
 from __future__ import annotations
@@ -78,7 +78,7 @@ def about_builder(builder: Any, cuda: str | None) -> None:
     default = os.path.join(builder.get_default_build_root(), f"{python}_{kind}")
     tell(cache=os.environ.get("TORCH_EXTENSIONS_DIR", default), includes=builder.include_paths())
     if cuda and builder.CUDA_HOME:
-        # Before 2.6 the argument is a flag, which any word turns on.
+        # Before 2.6 the argument is a flag, and any non-empty string is true.
         includes, libraries = builder.include_paths("cuda"), builder.library_paths("cuda")
         tell(cuda_home=builder.CUDA_HOME, includes=includes, libraries=libraries)
     if cuda and hasattr(builder, "_get_cuda_arch_flags"):
@@ -96,7 +96,7 @@ def prove() -> None:
     folder = os.path.join(os.path.dirname(sys.argv[2]), "build")
     os.mkdir(folder)
     sources = []
-    # Copies, because toolpin's own path may hold what torch's build file cannot quote.
+    # Copies, because toolpin's path may contain characters that torch's build file cannot quote.
     for name in ["proof.cpp", "kernel.cu"] if cuda else ["proof.cpp"]:
         sources.append(os.path.join(folder, name))
         with open(os.path.join(os.path.dirname(__file__), name), "rb") as original:
@@ -125,7 +125,7 @@ def main() -> None:
         code = 1
     sys.stdout.flush()
     sys.stderr.flush()
-    os._exit(code)  # Unloading torch takes a good part of a second.
+    os._exit(code)  # Unloading torch would take most of a second.
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-// What every extension needs, in a fraction of the time that <torch/extension.h> takes.
+// Uses what every extension needs, and compiles much faster than <torch/extension.h>.
 #include <Python.h>
 
 #include <ATen/core/Tensor.h>
