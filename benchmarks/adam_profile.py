@@ -1,4 +1,4 @@
-"""Where the time of a FusedAdam step with new gradients goes, in microseconds. It needs a GPU.
+"""Time the phases of a FusedAdam step with new gradients, in microseconds. It needs a GPU.
 
 toolpin run python benchmarks/adam_profile.py
 """
@@ -31,7 +31,7 @@ def phases(case: str) -> dict[str, float]:
     with torch.cuda.graph(graph):
         step()
     groups = [group["params"] for group in optimizer.param_groups]
-    # The graph goes on reading these, wherever the parameters' gradients move.
+    # Keep these alive: the graph still reads them after the gradients are reallocated.
     graph.gradients = [param.grad for params in groups for param in params]
     watch = optimizer._plan._watch
     survey = partial(watch.fingerprint, groups, optimizer.state)

@@ -1,4 +1,4 @@
-"""Time and memory of `toolpin explain` on large logs of several awkward kinds.
+"""Time and memory of `toolpin explain` on large logs of several difficult kinds.
 
 python benchmarks/explain_time.py [--megabytes 100]
 """
@@ -41,7 +41,7 @@ KINDS: dict[str, Callable[[], bytes]] = {
 
 
 def measure(unit: bytes, size: int) -> tuple[float, float]:
-    """Seconds and peak megabytes, with a cause on the last line that must be found."""
+    """Return seconds and peak megabytes for a log of `unit` repeated, with a cause at its end."""
     block = unit * (2**20 // len(unit) + 1)
     with tempfile.NamedTemporaryFile() as log, tempfile.TemporaryFile() as answer:
         while log.tell() < size:

@@ -2,7 +2,7 @@
 
     toolpin run python benchmarks/frameworks.py deepspeed
 
-Where a framework's loader insists on a GPU, its unchanged sources go through torch's loader.
+Where a framework's loader requires a GPU, its unchanged sources go through torch's loader.
 """
 
 import importlib
@@ -52,7 +52,7 @@ def deepspeed() -> None:
 
 def colossalai() -> None:
     steps_like_torch("colossalai.nn.optimizer.CPUAdam")
-    # Its own flags, less the architectures, for which it would ask the driver.
+    # ColossalAI's flags, without the architectures, which it would read from the driver.
     flags = ["-DCOLOSSAL_WITH_CUDA", "--use_fast_math", "--expt-extended-lambda"]
     flags += [f"-U__CUDA_NO_HALF_{what}__" for what in ("OPERATORS", "CONVERSIONS")]
     for kind in ("ScaledUpperTriangleMaskedSoftmax", "FusedOptimizer"):

@@ -1,4 +1,4 @@
-"""The causal softmax's kernels without autograd, and autograd without them. It needs a GPU.
+"""Time the causal softmax's kernels and autograd's engine separately. It needs a GPU.
 
 toolpin run python benchmarks/softmax_profile.py
 """
@@ -23,7 +23,7 @@ COPIES = 4
 
 
 def shares(length: int, dtype: Any, probe: Any) -> list[float]:
-    """Of the limit, forward and backward."""
+    """Measure the share of the limit at `length`, forward and backward."""
     shape = (round(ELEMENTS / length**2), length, length)
     xs = [torch.randn(shape, dtype=dtype, device=GPU) for _ in range(COPIES)]
     scores = itertools.cycle(xs)

@@ -1,1 +1,1 @@
-"""How long toolpin itself takes, beside its rivals in the same run."""
+"""How long toolpin itself takes, beside its baselines in the same run."""

@@ -2,7 +2,7 @@
 
     python -m benchmarks.speed [--only start|lock|build] [--rounds N]
 
-It makes a CUDA workspace in a temporary folder and installs the rivals there; conda-lock solves
+It makes a CUDA workspace in a temporary folder and installs the baselines there; conda-lock solves
 with the `micromamba` on PATH. The exit status is 1 if a target is missed.
 """
 

@@ -12,7 +12,7 @@ from toolpin.activation.environment import Environment
 
 LEAST_SPEED_UP = 8
 _DEEPSPEED_NEEDS = "einops hjson msgpack ninja packaging psutil py-cpuinfo pydantic tqdm"
-# The clock starts after the imports, so DeepSpeed is charged for the build alone.
+# The clock starts after the imports, so DeepSpeed's time is the build alone.
 _DEEPSPEED_BUILD = """
 import json, time
 import deepspeed
@@ -25,7 +25,7 @@ print(json.dumps([time.perf_counter() - started, deepspeed.__version__]))
 
 
 def time_toolpin(*flags: str) -> float:
-    """The whole command, its own start included."""
+    """Time the whole `toolpin build` command, including its start-up."""
     started = time.perf_counter()
     output_of(TOOLPIN, "build", *flags, "fused_adam")
     return time.perf_counter() - started

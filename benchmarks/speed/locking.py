@@ -1,6 +1,6 @@
 """A warm `toolpin init` beside conda-lock and `pixi lock` on the pins that it chooses.
 
-Each tool runs once off the clock to fill its cache; then they take turns, in an empty folder.
+Each tool runs once, untimed, to fill its cache; then they take turns, in an empty folder.
 """
 
 import json
@@ -72,7 +72,7 @@ def measure(tool: Tool) -> Sample:
 
 
 def conda_lock_inputs(manifest: str) -> dict[str, str]:
-    """The manifest's pins and target in conda-lock's two files. JSON is YAML too."""
+    """Convert the manifest's pins and target to conda-lock's two files. JSON is valid YAML."""
     document: dict[str, Any] = tomlkit.parse(manifest).unwrap()
     feature = document["feature"]["toolchain"]
     specs, [platform] = [], feature["platforms"]
@@ -100,10 +100,10 @@ def report(pixi: str, flags: list[str], runs: int) -> bool:
     print(output_of(conda_lock[0], "--version"))
     ours = Tool("toolpin init", [TOOLPIN, "init", *flags], {}, "pixi.lock")
     manifest = measure(ours).files["pixi.toml"]
-    rival = Tool("conda-lock", conda_lock, conda_lock_inputs(manifest), "conda-lock.yml")
+    baseline = Tool("conda-lock", conda_lock, conda_lock_inputs(manifest), "conda-lock.yml")
     tools = [
         ours,
-        rival,
+        baseline,
         Tool("pixi lock", [pixi, "lock"], {"pixi.toml": manifest}, ours.lock),
     ]
     for tool in tools[1:]:
@@ -121,7 +121,7 @@ def report(pixi: str, flags: list[str], runs: int) -> bool:
             f"`{name}`",
             f"{median[name]:.1f} s",
             f"{min(s.seconds for s in own):.1f} to {max(s.seconds for s in own):.1f} s",
-            f"{median[name] / median[rival.name]:.2f}×",
+            f"{median[name] / median[baseline.name]:.2f}×",
             f"{statistics.median(sample.cpu_seconds for sample in own):.1f} s",
             f"{peak[name] / 1e6:.0f} MB",
         )
@@ -129,4 +129,4 @@ def report(pixi: str, flags: list[str], runs: int) -> bool:
     )
     head = ("Command", "Wall", "Range", "Against conda-lock", "CPU time", "Peak memory")
     print(table(head, *rows))
-    return median[ours.name] <= median[rival.name] and peak[ours.name] < MOST_BYTES
+    return median[ours.name] <= median[baseline.name] and peak[ours.name] < MOST_BYTES

@@ -1,4 +1,4 @@
-"""Running what is measured."""
+"""Run the measured programs, and format tables."""
 
 import subprocess
 import sys
