@@ -49,19 +49,19 @@ def load(recipe: str) -> ModuleType:
 
 
 def exports(recipe: str) -> dict[str, Any]:
-    """The extension's own names, for the package of a recipe that has no `__init__.py`."""
+    """Return the extension's names, for the package of a recipe that has no `__init__.py`."""
     return {name: value for name, value in vars(load(recipe)).items() if not name.startswith("__")}
 
 
 def _module_name(path: Path) -> str | None:
-    """The name in `PYBIND11_MODULE`, which unchanged sources often fix themselves."""
+    """Find the name given to `PYBIND11_MODULE`, which existing sources often hard-code."""
     library = ctypes.CDLL(str(path))
     names = (name.decode() for name in re.findall(rb"PyInit_(\w+)\0", path.read_bytes()))
     return next((name for name in names if hasattr(library, f"PyInit_{name}")), None)
 
 
 def _mismatch(build: Mapping[str, Any]) -> str | None:
-    """How the running torch differs from the one built against, in a way that breaks its ABI."""
+    """Describe what the extension was built for, if the running torch or Python has another ABI."""
     built = build["toolchain"]
     running = re.findall(r"\d+", torch.__version__)[:3]
     if built["torch"].split(".")[:3] != running:

@@ -92,14 +92,14 @@ def probe() -> Tensor:
 
 
 def _find_geometry(libtorch: ctypes.CDLL) -> int:
-    """Return `geometry_offset`, or 0 unless every field there holds what it should."""
+    """Return `geometry_offset`, or 0 unless every field there has the right value."""
 
     def get(name: str, kind: Any, tensor: Tensor) -> int:
         handle, out = ctypes.c_void_p(tensor._cdata), kind()
         getattr(libtorch, f"aoti_torch_get_{name}")(ctypes.byref(handle), ctypes.byref(out))
         return int(out.value)
 
-    def holds(tensor: Tensor) -> bool:
+    def matches(tensor: Tensor) -> bool:
         found = _Geometry.from_address(tensor._cdata + offset)
         dim = tensor.dim()
         return (
@@ -118,11 +118,11 @@ def _find_geometry(libtorch: ctypes.CDLL) -> int:
         return 0
     full = torch.empty(2, 3, 4, 5, 7, dtype=torch.bfloat16, device="cpu")
     probes = [base[1:].t(), base[2, 3], full[1:], full.half(), torch.empty(9, device="meta")]
-    return int(offset) if all(map(holds, probes)) else 0
+    return int(offset) if all(map(matches, probes)) else 0
 
 
 def _find_memory() -> tuple[int, int] | None:
-    """Return `storage_offset` and `memory_offset` if every field there holds what it should."""
+    """Return `storage_offset` and `memory_offset` if every field there has the right value."""
     base = probe()
     probes = [base, base.repeat(3, 1), torch.frombuffer(bytearray(8), dtype=torch.uint8)]
     storages = [tensor.untyped_storage() for tensor in probes]
@@ -191,7 +191,7 @@ def _find_gradients(libtorch: ctypes.CDLL) -> tuple[int | None, int | None]:
 
 @torch.inference_mode(False)
 def find_interpreter() -> Interpreter:
-    """Raise `AttributeError`, `OSError` or `ValueError` if not even the base is there."""
+    """Find the functions and offsets; `AttributeError`, `OSError` or `ValueError` on failure."""
     # Symbols are also looked up in a library's dependencies, which here include libtorch.
     libtorch = ctypes.CDLL(torch._C.__file__)
     getters = [_address_of(getattr(libtorch, f"aoti_torch_get_{name}")) for name in _GETTERS]

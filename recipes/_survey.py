@@ -31,7 +31,7 @@ Groups = List[List[Tensor]]
 
 
 class Watch:
-    """Follows a fixed number of parameters from step to step. This one asks Python.
+    """Follows a fixed number of parameters from step to step. This class uses plain Python.
 
     Attributes:
         addresses: For each object of the last reading, the address of its first element;
@@ -50,7 +50,7 @@ class Watch:
         self.addresses, self.layouts, self.familiar = (array("Q", [0]) * count for _ in range(3))
 
     def fingerprint(self, groups: Groups, state: dict[Any, Any]) -> int:
-        """Hash which tensor is where in the lists and in the dict of dicts, and how each lies."""
+        """Hash the position, address and layout of every tensor in `groups` and `state`."""
         rows = [(key, row) for key, row in state.items() if isinstance(row, dict)]
         cells = [(id(key), name, _read(value)) for key, row in rows for name, value in row.items()]
         params = [(id(param), _read(param)) for param in chain(*groups)]
@@ -68,7 +68,7 @@ class Watch:
     def mark_changed(self, groups: Groups) -> None:
         """Tell autograd of a write to each parameter for which the last reading found a tensor.
 
-        A backward pass over the old values then fails loudly.
+        A backward pass over the old values then raises an error.
         """
         _increment_versions(list(compress(chain(*groups), self.addresses)))
 
@@ -195,7 +195,7 @@ def _agrees_with_python(watcher: Watcher) -> bool:
 
 @functools.lru_cache(maxsize=None)
 def watcher(library: Library) -> Watcher:
-    """Return the fastest that works here. `library` must include `toolpin/survey.h`."""
+    """Return the fastest watcher that works. `library` must include `toolpin/survey.h`."""
     try:
         native = functools.partial(NativeWatch, library, _internals.find_interpreter())
     except (AttributeError, OSError, ValueError):

@@ -90,7 +90,7 @@ class Shortcut(Protocol):
     """A whole step in one native call, for a plan with one kernel and no averages or shards."""
 
     squared_norm: Tensor
-    """Of the last step that clipped."""
+    """The squared gradient norm of the last step that clipped."""
 
     def step(
         self,
@@ -164,7 +164,7 @@ class Kernel(ABC):
         """Start to measure this device's gradients. The next call overwrites the result."""
 
     def clip(self, squared_norm: Tensor, max_norm: float) -> None:
-        """Have `update` scale gradients whose norm, over all devices, is above `max_norm`."""
+        """Make `update` scale gradients whose norm, over all devices, is above `max_norm`."""
         self.step.squared_norm = self._scalar(squared_norm)
         self.step.max_grad_norm = max_norm
 
@@ -173,11 +173,11 @@ class Kernel(ABC):
         """Start to update every tensor of the table that has a gradient."""
 
     def shortcut(self, watch: Watch, fingerprint: int) -> Shortcut | None:
-        """Return one that holds while `watch` finds this fingerprint, if this kernel has any."""
+        """Return this kernel's shortcut, if any. It is valid while the fingerprint is the same."""
         return None
 
     def pack_groups(self, groups: Sequence[Mapping[str, Any]], adamw: bool) -> bytes:
-        """Let go of the last step's numbers on the device, and return this one's `Group`s."""
+        """Release the last step's scalars on the device, and pack this step's `Group` structs."""
         self._scalars.clear()
         packed = []
         for group in groups:

@@ -1,4 +1,4 @@
-"""The cases, the check and the rivals that the Adam recipes' benchmarks share."""
+"""The cases, the check and the baselines that the Adam recipes' benchmarks share."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ Factory = Callable[..., Any]
 SETTINGS: dict[str, Any] = {"lr": 0.05, "betas": (0.9, 0.95), "eps": 1e-3, "weight_decay": 0.5}
 _CHECKED_STEPS = 3
 _CHECKED_ELEMENTS = {"cpu": 1 << 19, "cuda": 1 << 25}
-# The check holds about this many float64 copies of the elements that it looks at.
+# The check keeps about this many float64 copies of the elements that it compares.
 _CHECK_COPIES = 20
 
 
@@ -56,33 +56,33 @@ def adam_cases(
     """The cases for `optimizer`, against torch's AdamW and, where it is installed, `deepspeed`.
 
     Each must keep its moments in the parameters' dtype, so that all move the same bytes. With
-    `ema_decay` or `max_grad_norm`, torch's step is joined by its own averaging or clipping.
+    `ema_decay` or `max_grad_norm`, torch's step includes torch's averaging or clipping.
     """
     options: dict[str, Any] = {"ema_decay": ema_decay, "max_grad_norm": max_grad_norm}
     options = {name: value for name, value in options.items() if value is not None}
     optimizer = functools.partial(optimizer, **options)
-    rivals: dict[str, Factory] = {"torch": functools.partial(TorchSteps, **options)}
+    baselines: dict[str, Factory] = {"torch": functools.partial(TorchSteps, **options)}
     if deepspeed and importlib.util.find_spec("deepspeed"):
-        rivals["deepspeed"] = deepspeed
+        baselines["deepspeed"] = deepspeed
     on_gpu = device.type == "cuda"
     for (name, shapes), dtype in itertools.product(SHAPES.items(), (torch.float32, torch.bfloat16)):
         counts = [math.prod(shape) for shape in shapes]
         element = torch.finfo(dtype).bits // 8
         # Parameters and gradients are shared; each optimizer has two moments of its own.
-        held = sum(counts) * (2 + 2 * (1 + len(rivals))) + 2 * max(counts)
+        elements = sum(counts) * (2 + 2 * (1 + len(baselines))) + 2 * max(counts)
         # A step reads the gradient, and reads and writes the parameter and both moments.
         traffic = 7 * element
         if ema_decay is not None:
-            held += sum(counts) * (4 // element + 1)
+            elements += sum(counts) * (4 // element + 1)
             traffic += 2 * 4
         if max_grad_norm is not None:
             traffic += element
         yield Case(
             name if max_grad_norm is None else f"{name}+clip",
             dtype,
-            functools.partial(workload, {device: shapes}, dtype, optimizer, rivals),
+            functools.partial(workload, {device: shapes}, dtype, optimizer, baselines),
             traffic=traffic * sum(counts),
-            memory=element * held + 8 * _CHECK_COPIES * _CHECKED_ELEMENTS[device.type],
+            memory=element * elements + 8 * _CHECK_COPIES * _CHECKED_ELEMENTS[device.type],
             quick=name != "gpt2-1.5b" if on_gpu else name == "tiny",
             default=on_gpu or name != "gpt2-1.5b",
         )
@@ -127,9 +127,9 @@ def workload(
     shapes: Mapping[torch.device, Sequence[Shape]],
     dtype: torch.dtype,
     factory: Factory,
-    rivals: Mapping[str, Factory],
+    baselines: Mapping[str, Factory],
 ) -> Workload:
-    """Steps of `factory`'s optimizer and its rivals, over parameters of these shapes."""
+    """Steps of `factory`'s optimizer and its baselines, over parameters of these shapes."""
     params, grads = (
         [tensor for device in shapes for tensor in _random_tensors(shapes[device], dtype, device)]
         for _ in range(2)
@@ -146,13 +146,13 @@ def workload(
     return Workload(
         kernel=optimizer.step,
         check=functools.partial(_check, optimizer, params),
-        rivals={name: _step_of(rival, params) for name, rival in rivals.items()},
+        rivals={name: _step_of(baseline, params) for name, baseline in baselines.items()},
         variants={"grads kept": None, "grads new": reallocate},
     )
 
 
 def _step_of(factory: Factory, params: Sequence[Tensor]) -> Callable[[], object]:
-    """A step of an optimizer that the first call makes, so that its failure is only its own."""
+    """Return a step that creates its optimizer on first call, so that setup cannot fail on it."""
     optimizer = functools.lru_cache(maxsize=None)(lambda: factory(params, **SETTINGS))
     return lambda: optimizer().step()
 
@@ -160,7 +160,7 @@ def _step_of(factory: Factory, params: Sequence[Tensor]) -> Callable[[], object]
 def _random_tensors(
     shapes: Sequence[Shape], dtype: torch.dtype, device: torch.device
 ) -> list[Tensor]:
-    """Separate allocations, cut from one endless ring of noise: a CPU draws numbers slowly."""
+    """Fill separate tensors from one repeated random buffer, since a CPU draws numbers slowly."""
     ring = (0.1 * torch.randn(4_000_037, device=device)).to(dtype)
     tensors, position = [], 0
     for shape in shapes:

@@ -20,7 +20,7 @@ def with_steps_on_cpu(state: dict[Any, Any]) -> dict[Any, Any]:
     by_device: dict[torch.device, list[dict[str, Any]]] = {}
     for entry in state.values():
         step = entry.get("step") if isinstance(entry, dict) else None
-        if isinstance(step, int):  # assigned by the user, and not to be taken for upstream's
+        if isinstance(step, int):  # assigned by the user, and must not look like upstream's count
             entry["step"] = torch.tensor(step, dtype=torch.float32, device="cpu")
         elif isinstance(step, Tensor) and step.is_cuda:
             by_device.setdefault(step.device, []).append(entry)
@@ -55,7 +55,7 @@ def _share_count(of_group: int, entries: list[dict[str, Any]]) -> None:
     """Give each parameter the one count that an upstream optimizer used for its whole group.
 
     apex keeps it in the group. DeepSpeed and SwissArmyTransformer advance that of the group's last
-    parameter, and leave the others where they began. Ours and torch's are tensors, and stay.
+    parameter, and not the others. toolpin's and torch's counts are tensors, and stay.
     """
     counts = [entry.setdefault("step", of_group) for entry in entries]
     if all(isinstance(count, int) for count in counts):

@@ -117,7 +117,7 @@ class AdamBase(torch.optim.Optimizer):
             return loss
 
         # After a backward pass little of this code is in cache, and each call before the launch
-        # costs about a microsecond: the usual way is kept flat.
+        # costs about a microsecond: the usual path makes few calls.
         settings, state = self.param_groups, self.state
         if not isinstance(state, dict):
             raise RuntimeError(f"`state` is a `{type(state).__name__}`, not a `dict`")
@@ -156,7 +156,7 @@ class AdamBase(torch.optim.Optimizer):
     def _capture(self, groups: Groups) -> tuple[Plan, object]:
         if not self.capturable:
             raise RuntimeError("a step cannot be captured in a CUDA graph without `capturable`")
-        # A graph that recorded the making of the state would reset it on every replay.
+        # A graph that recorded the creation of the state would reset it on every replay.
         plan = self._plan
         if plan is None or (temporaries := plan.locate(groups, self.state)) is None:
             raise RuntimeError(
@@ -179,7 +179,7 @@ class AdamBase(torch.optim.Optimizer):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Load a copy of this optimizer's state, or torch's, DeepSpeed's or apex's Adam's.
 
-        One that is refused changes nothing.
+        If the state is refused, nothing changes.
         """
 
         def admit(_: object, loaded: dict[str, Any]) -> dict[str, Any]:
@@ -198,7 +198,7 @@ class AdamBase(torch.optim.Optimizer):
         self._loaded()
 
     def _loaded(self) -> None:
-        """Take from newly loaded state and groups what a subclass keeps elsewhere."""
+        """Let a subclass update its own attributes from newly loaded state and groups."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), **{name: getattr(self, name) for name in self._options}}

@@ -1,4 +1,4 @@
-"""What an optimizer works out once and reuses for as long as its tensors stay where they are."""
+"""The tables that an optimizer builds once, and reuses until one of its tensors changes."""
 
 from __future__ import annotations
 
@@ -26,9 +26,9 @@ def _local_parts(groups: Groups, state: dict[Tensor, Any]) -> tuple[Groups, dict
 class Plan:
     """A checked table of parameters and state for each device.
 
-    Nothing in it is taken on trust: each step surveys every parameter, state tensor and gradient,
-    and a plan is used only if they are where and as it left them. It holds no state tensor, so
-    state that is offloaded or deleted is freed at once.
+    Each step surveys every parameter, state tensor and gradient, and uses the plan only if their
+    addresses and layouts still match. A plan keeps no reference to a state tensor, so state that
+    is offloaded or deleted is freed at once.
     """
 
     def __init__(
@@ -51,7 +51,7 @@ class Plan:
         by_device: dict[torch.device, list[Slot]] = {}
         for slot in slots:
             by_device.setdefault(slot.param.device, []).append(slot)
-        # GPUs come first: they work on while the CPU does its share.
+        # GPUs come first: they keep working while the CPU does its share.
         self.devices = sorted(by_device, key=lambda device: device.type == "cpu")
         self._kernels = [
             kernels[device.type](device, by_device[device], len(params), len(groups))
@@ -60,7 +60,7 @@ class Plan:
         # Last and twice, since taking an address ends copy-on-write sharing and so moves a tensor.
         self._watch.fingerprint(*surveyed)
         self._fingerprint = self._watch.fingerprint(*surveyed)
-        # A shortcut that declines has surveyed in vain, so there is none where it always would.
+        # A shortcut that declines wastes a survey, so make none that would always decline.
         self.shortcut = None
         plain = all(type(param) in (Tensor, torch.nn.Parameter) for param in params)
         if len(self._kernels) == 1 and plain and not self._ranks and not extras.shadow:
@@ -78,7 +78,7 @@ class Plan:
         for position, (group, param) in enumerate(members):
             grad = param.grad
             problem = checks.param_problem(param, kernels)
-            # One with state keeps its slot, so that a gradient that comes and goes costs nothing.
+            # A parameter with state keeps its slot, so a missing gradient needs no new plan.
             if grad is None and (problem or not state.get(param)):
                 continue
             if problem:

@@ -59,7 +59,7 @@ def ema_step(shadow: Tensor, param: Tensor, decay: float, count: int | None) -> 
 
 
 def relative_error(actual: Tensor, expected: Tensor) -> float:
-    """Return ‖actual - expected‖ / ‖expected‖, or infinity if either holds a NaN."""
+    """Return ‖actual - expected‖ / ‖expected‖, or infinity if either contains a NaN."""
     expected = expected.detach().to(torch.float64)
     difference = (actual.detach().to(expected) - expected).norm()
     if difference == 0:

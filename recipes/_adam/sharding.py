@@ -22,7 +22,7 @@ def local(tensor: Any) -> Any:
 def local_like(param: Any, tensor: Any) -> Any:
     """Return the part of `tensor` that belongs with this rank's part of `param`.
 
-    A tensor that is placed differently is redistributed, which all ranks do together. One that
+    A tensor that is placed differently is redistributed, by all ranks together. A tensor that
     `placement_problem` refuses is returned as it is.
     """
     if not is_sharded(param) or placement_problem(tensor, param):
@@ -56,7 +56,7 @@ class Ranks:
         self._nested = len(set().union(*members)) == self._mesh.size()
 
     def weight(self, param: Any) -> float:
-        """Return 1 over the number of ranks that hold each element of `param`."""
+        """Return 1 over the number of ranks that have each element of `param`."""
         placements = enumerate(param.placements if is_sharded(param) else ())
         cuts = [param.device_mesh.size(dim) for dim, how in placements if not how.is_replicate()]
         return float(math.prod(cuts) / self._mesh.size())
@@ -65,8 +65,8 @@ class Ranks:
         """Return the sum of `value` over the ranks, each of which must call this."""
         if not self._nested:
             raise RuntimeError(
-                "`max_grad_norm` needs one parameter's device mesh to hold the ranks of all the "
-                "others; clip with `torch.nn.utils.clip_grad_norm_` for each mesh instead"
+                "`max_grad_norm` needs one parameter's device mesh to contain the ranks of all "
+                "the others; clip with `torch.nn.utils.clip_grad_norm_` for each mesh instead"
             )
         mesh = self._mesh
         if mesh.get_coordinate() is None:

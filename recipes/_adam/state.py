@@ -101,7 +101,7 @@ def _empty_like(param: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def _dtypes(param: Tensor, extras: Extras) -> dict[str, torch.dtype]:
-    """Those of the state that is shaped like the parameter."""
+    """Return the dtype of each state tensor that has the parameter's shape."""
     moment_dtype = torch.float32 if extras.fp32_moments else param.dtype
     dtypes = {"exp_avg": moment_dtype, "exp_avg_sq": moment_dtype}
     if extras.master_weights and param.dtype != torch.float32:
@@ -112,7 +112,7 @@ def _dtypes(param: Tensor, extras: Extras) -> dict[str, torch.dtype]:
 
 
 def check_state(state: dict[str, Any], param: Tensor, extras: Extras, name: str) -> None:
-    """Raise unless `conform` can use what there is of a parameter's state."""
+    """Raise unless `conform` can use a parameter's existing state."""
     if not isinstance(state, dict):
         raise RuntimeError(f"the state of {name} is a `{type(state).__name__}`, not a `dict`")
     step = local(state.get("step", 0))

@@ -22,9 +22,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog=f"python -m {__package__}",
         description="Check each kernel against a float64 reference, then time it beside its "
-        "rivals and the limit that memory bandwidth sets. A wrong result exits with 1.",
+        "baselines and the limit that memory bandwidth sets. A wrong result exits with 1.",
     )
-    parser.add_argument("recipes", nargs="*", metavar="RECIPE", help="by default, all")
+    parser.add_argument("recipes", nargs="*", metavar="RECIPE", help="what to run; default: all")
     parser.add_argument(
         "--case",
         action="append",
@@ -32,11 +32,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         metavar="NAME[/DTYPE]",
         help="run only this case; can be repeated",
     )
-    parser.add_argument("--quick", action="store_true", help="take few samples, of the small cases")
-    parser.add_argument("--json", action="store_true", help="print JSON")
-    parser.add_argument("--html", type=Path, metavar="FILE", help="write a page; - for stdout")
-    parser.add_argument("--compare", type=Path, metavar="OLD.json", help="show what has changed")
-    parser.add_argument("--show", type=Path, metavar="FILE.json", help="read a saved report")
+    parser.add_argument("--quick", action="store_true", help="run small cases, with few samples")
+    parser.add_argument("--json", action="store_true", help="print the report as JSON")
+    parser.add_argument("--html", type=Path, metavar="FILE", help="write HTML; - for stdout")
+    parser.add_argument("--compare", type=Path, metavar="OLD.json", help="compare with a report")
+    parser.add_argument("--show", type=Path, metavar="FILE.json", help="show a saved report")
     options = parser.parse_intermixed_args(arguments)
 
     try:
@@ -84,7 +84,7 @@ def _check_page(path: Path | None, as_json: bool, reports: Sequence[Path | None]
 
 @contextmanager
 def _stdout_to_stderr() -> Iterator[None]:
-    """Keep stdout for the report: rivals and their compilers print, from C as well."""
+    """Keep stdout for the report: baselines and their compilers print, from C as well."""
     sys.stdout.flush()
     saved = os.dup(1)
     os.dup2(2, 1)

@@ -1,4 +1,4 @@
-"""What a recipe's `benchmark.py` is written with."""
+"""The classes and functions that a recipe's `benchmark.py` uses."""
 
 from __future__ import annotations
 
@@ -30,9 +30,9 @@ class Workload:
     check: Call
     """Runs the kernel and raises `WrongResult` if it is wrong. Nothing is timed until it passes."""
     rivals: Mapping[str, Call] = field(default_factory=dict)
-    """Other ways to the same result. One whose first call raises is left out, with a note."""
+    """The baselines, by name. A baseline whose first call raises is skipped, with a note."""
     variants: Mapping[str, Call | None] = field(default_factory=lambda: {"": None})
-    """Conditions to time under, each with what to do, off the clock, before every call."""
+    """Conditions to time under, each with a function to run, untimed, before every call."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Case:
     traffic: int
     """The fewest bytes that one call can read and write."""
     memory: int
-    """The most bytes in use at once, by the check and the rivals too."""
+    """The most bytes in use at once, by the check and the baselines too."""
     quick: bool = True
     """Whether `--quick` includes it."""
     default: bool = True

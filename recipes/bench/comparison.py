@@ -1,4 +1,4 @@
-"""Reading a saved report, and what has changed since it."""
+"""Read a saved report, and compare it with a new report."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _NOISE = 0.02
 
 
 def read(path: Path) -> dict[str, Any]:
-    """A report that `--json` wrote, in any encoding that a shell's redirection gives it."""
+    """Read a report that `--json` wrote, in UTF-8, UTF-16 or UTF-32."""
     hint = "save one with `toolpin bench --json > report.json`"
     try:
         report = json.loads(path.read_bytes())
@@ -32,7 +32,7 @@ def read(path: Path) -> dict[str, Any]:
             newer = f"`{path}` has format {report['format']}, and this one reads up to {FORMAT}"
             raise UsageError(newer, "upgrade toolpin, and build the kernels again")
         if _is_whole(report):
-            # JSON can spell half of a character, which cannot be printed.
+            # JSON can contain a lone surrogate, which cannot be printed.
             return dict(json.loads(json.dumps(report, ensure_ascii=False).encode(errors="replace")))
     raise UsageError(f"`{path}` is not a benchmark report", hint)
 
@@ -63,7 +63,7 @@ def _is_whole(report: Row) -> bool:
 
 
 def compare(old: Row, new: Row) -> dict[str, Any]:
-    """What differs between the two set-ups, and between each result that both have."""
+    """Compare the toolchains, the machines, and each result that is in both reports."""
     earlier = {_identity(row): row for row in old["results"]}
     shared = [row for row in new["results"] if _identity(row) in earlier]
     return {

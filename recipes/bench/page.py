@@ -13,9 +13,9 @@ Row = Mapping[str, Any]
 
 _STYLE = """
 :root { color-scheme: light dark; --ink: #1c2128; --soft: #59636e; --rule: #d8dee4;
-  --paper: #fff; --ours: #0b63ce; --rival: #a5aeb8; --bad: #c62828; --good: #1a7f37 }
+  --paper: #fff; --ours: #0b63ce; --baseline: #a5aeb8; --bad: #c62828; --good: #1a7f37 }
 @media (prefers-color-scheme: dark) { :root { --ink: #e6edf3; --soft: #9aa4af; --rule: #30363d;
-  --paper: #0d1117; --ours: #4c9aff; --rival: #59636e; --bad: #ff7b72; --good: #56d364 } }
+  --paper: #0d1117; --ours: #4c9aff; --baseline: #59636e; --bad: #ff7b72; --good: #56d364 } }
 body { font: 15px/1.45 system-ui, sans-serif; color: var(--ink); background: var(--paper);
   max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
 h2 { margin: 2.2rem 0 .3rem; font-size: 1.15rem } p, dt, thead th { color: var(--soft) }
@@ -25,7 +25,7 @@ dl { display: grid; grid-template-columns: max-content 1fr; gap: .1rem 1.2rem } 
 th, td { padding: .1rem .5rem; text-align: left; white-space: nowrap; font-weight: 400 }
 tbody { border-top: 1px solid var(--rule) } tbody th { vertical-align: top }
 .number { text-align: right } .chart { width: 40%; min-width: 9rem } .ours td { font-weight: 600 }
-svg { display: block; width: 100%; height: 1.15rem } rect { fill: var(--rival) }
+svg { display: block; width: 100%; height: 1.15rem } rect { fill: var(--baseline) }
 .ours rect { fill: var(--ours) } line { stroke: var(--ink) } .limit { stroke-dasharray: 2 2 }
 .slower, .failure { color: var(--bad) } .faster { color: var(--good) }
 """
@@ -101,7 +101,7 @@ def _table(head: str, rows: Sequence[Row], cells: Sequence[str]) -> str:
         lead = f'<th scope="rowgroup" rowspan="{len(members)}">{name}</th>'
         lines.append("<tbody>")
         for row, rest in members:
-            kind = "ours" if row["implementation"] == KERNEL else "rival"
+            kind = "ours" if row["implementation"] == KERNEL else "baseline"
             lines.append(f'<tr class="{kind}">{lead}<td>{escape(row["implementation"])}</td>{rest}')
             lead = ""
         lines.append("</tbody>")

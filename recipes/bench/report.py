@@ -11,7 +11,7 @@ KERNEL = "toolpin"
 
 
 class UsageError(Exception):
-    """A name on the command line that matches nothing, or a file that is no report."""
+    """A name on the command line that matches nothing, or a file that is not a report."""
 
     def __init__(self, message: str, hint: str) -> None:
         super().__init__(message)
@@ -34,12 +34,12 @@ class Result:
     limit_ms: float
     share_of_limit: float
     speedup: float | None
-    """On the kernel's row: the fastest rival's median over the kernel's."""
+    """On the kernel's row: the fastest baseline's median divided by the kernel's."""
 
 
 @dataclass(frozen=True)
 class Remark:
-    """Why a recipe, one of its cases or one of its rivals has no result."""
+    """Why a recipe, one of its cases or one of its baselines has no result."""
 
     recipe: str
     case: str | None

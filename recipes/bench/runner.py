@@ -23,7 +23,7 @@ _FOLDER = Path(__file__).parent.parent
 
 
 def run(recipes: Sequence[str], cases: Sequence[str], quick: bool) -> Report:
-    """Measure the `cases` of `recipes`. An empty list stands for all."""
+    """Measure the `cases` of `recipes`. An empty list means all."""
     builds = _builds(recipes)
     report = Report(machine.describe(), next(iter(builds.values()))["toolchain"])
     found = {
@@ -54,7 +54,7 @@ def run(recipes: Sequence[str], cases: Sequence[str], quick: bool) -> Report:
 def _builds(names: Sequence[str]) -> dict[str, Any]:
     paths = {path.parent.name: path for path in sorted(_FOLDER.glob("*/build.json"))}
     if not paths:
-        raise UsageError(f"`{_FOLDER}` holds no built recipe", "run `toolpin build`")
+        raise UsageError(f"`{_FOLDER}` contains no built recipe", "run `toolpin build`")
     for name in names:
         if name not in paths:
             raise _unknown("built recipe", name, paths)
@@ -77,7 +77,7 @@ def _has(device: str) -> bool:
 
 
 def _cases(recipe: str, built_for: str, report: Report) -> dict[str, list[Case]]:
-    """The cases on each device that the recipe's `DEVICES` names; by default, that of its build."""
+    """List the cases for each of the recipe's `DEVICES`, by default the device of its build."""
     found: dict[str, list[Case]] = {}
     devices = [built_for]
     if (_FOLDER / recipe / "benchmark.py").is_file():
@@ -99,7 +99,7 @@ def _cases(recipe: str, built_for: str, report: Report) -> dict[str, list[Case]]
 
 
 def _explain(error: Exception, recipe: str) -> str:
-    """The error, and the line of the recipe that led to it."""
+    """Describe the error, with the line of the recipe that led to it."""
     if isinstance(error, WrongResult):
         return f"wrong result: {error}"
     folder = _FOLDER / recipe
@@ -154,13 +154,13 @@ class _Run:
         workload = case.setup()
         workload.check()
         workload.kernel()
-        calls = {KERNEL: workload.kernel, **self._working_rivals(case, workload)}
+        calls = {KERNEL: workload.kernel, **self._working_baselines(case, workload)}
         for variant, before in workload.variants.items():
             contestants = [Contestant(probe), *(Contestant(c, before) for c in calls.values())]
             probed, *timings = race(contestants, self.device, self.effort)
             self._add(case, variant, dict(zip(calls, timings)), probe.traffic / probed.median)
 
-    def _working_rivals(self, case: Case, workload: Workload) -> dict[str, Call]:
+    def _working_baselines(self, case: Case, workload: Workload) -> dict[str, Call]:
         working = {}
         for name, call in workload.rivals.items():
             try:
@@ -168,10 +168,10 @@ class _Run:
                 wait_for(self.device)
             except Exception as error:
                 if _out_of_memory(error):
-                    self._skip(case.label, f"the rival `{name}` ran out of memory")
+                    self._skip(case.label, f"the baseline `{name}` ran out of memory")
                 else:
                     cause = f"{type(error).__name__}: {error}".splitlines()[0][:200]
-                    self._skip(None, f"the rival `{name}` failed in {case.dtype_name}: {cause}")
+                    self._skip(None, f"the baseline `{name}` failed in {case.dtype_name}: {cause}")
             else:
                 working[name] = call
         return working

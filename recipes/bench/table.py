@@ -24,7 +24,7 @@ def render(report: Mapping[str, Any]) -> str:
             blocks.append(_table(place(rows[0]), rows, CHANGE, change))
     if report["skipped"]:
         blocks.append("\n".join(remark("skipped", row) for row in report["skipped"]))
-    # A saved report can come from anywhere, and must not steer the terminal.
+    # A saved report can come from anywhere, and must not control the terminal.
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "", "\n\n".join(blocks))
 
 

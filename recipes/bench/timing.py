@@ -1,4 +1,4 @@
-"""Wall-clock time per call, for several contestants under the same conditions."""
+"""Wall-clock time per call, for several calls under the same conditions."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ QUICK = Effort(rounds=3, seconds=0.0, sample_seconds=0.005, probe_bytes=128 << 2
 class Contestant:
     call: Call
     before: Call | None = None
-    """Runs off the clock before each call."""
+    """Runs, untimed, before each call."""
 
 
 @dataclass(frozen=True)
@@ -80,8 +80,8 @@ class Probe:
 def race(contestants: Sequence[Contestant], device: torch.device, effort: Effort) -> list[Timing]:
     """Time each contestant, after a warm-up.
 
-    They take turns, in an order that rotates, so that a busy neighbour or a change of clock
-    speed falls on all alike.
+    They take turns, in an order that rotates, so that other load or a change of clock
+    speed affects all equally.
     """
     collecting = gc.isenabled()
     gc.disable()
@@ -108,7 +108,7 @@ def _warm_up(contestant: Contestant, device: torch.device, effort: Effort) -> in
     start = perf_counter()
     _sample(contestant, 1, device)
     repeats = math.ceil(effort.sample_seconds / (perf_counter() - start))
-    # A GPU idles while the host prepares the first call of a sample; more calls dilute that.
+    # A GPU idles while the host prepares the first call of a sample; more calls hide that.
     queued = device.type == "cuda" and contestant.before is None
     return max(repeats, 8 if queued else 1)
 

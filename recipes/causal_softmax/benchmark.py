@@ -71,8 +71,8 @@ def _in_torch(x: Tensor, masked: Tensor) -> Tensor:
     return (x * SCALE).masked_fill(masked, float("-inf")).softmax(-1)
 
 
-def _rivals(like: Tensor) -> dict[str, Softmax]:
-    """Each in its faster form: eager torch keeps a mask, and the compiled kernel computes it."""
+def _baselines(like: Tensor) -> dict[str, Softmax]:
+    """Return the baselines. For speed, eager torch keeps the mask and compiled code computes it."""
 
     @lru_cache(maxsize=None)
     def compiled() -> Any:
@@ -99,17 +99,17 @@ def _forward(random: Callable[[], list[Tensor]]) -> Workload:
         for x, y in zip(xs[0], _ours(xs[0])):
             check_close("the softmax", y, reference.forward(x, SCALE))
 
-    # Only the kernel pays for recording a graph, so that no rival has to save anything.
+    # Only the kernel records a graph, so that no baseline has to save anything.
     tracked = [x.detach().requires_grad_() for x in xs]
-    rivals = {name: call(softmax, xs) for name, softmax in _rivals(xs[0]).items()}
-    return Workload(call(_ours, tracked), check, rivals)
+    baselines = {name: call(softmax, xs) for name, softmax in _baselines(xs[0]).items()}
+    return Workload(call(_ours, tracked), check, baselines)
 
 
 def _backward(random: Callable[[], list[Tensor]]) -> Workload:
     xs, grads = [x.requires_grad_() for x in random()], random()
 
     def call(softmax: Softmax) -> Callable[[], object]:
-        # Lazy, so that a rival which cannot run fails in its first call and not in the setup.
+        # Lazy, so that a baseline which cannot run fails in its first call and not in the setup.
         @lru_cache(maxsize=None)
         def graphs() -> Iterator[tuple[Tensor, Tensor, Tensor]]:
             return itertools.cycle([(softmax(x), x, grad) for x, grad in zip(xs, grads)])
@@ -122,5 +122,5 @@ def _backward(random: Callable[[], list[Tensor]]) -> Workload:
         for dx, grad, y in zip(dxs, grads[0], ys.detach()):
             check_close("the gradient", dx, reference.backward(grad, y, SCALE), slack=1e-3)
 
-    rivals = {name: call(softmax) for name, softmax in _rivals(xs[0]).items()}
-    return Workload(call(_ours), check, rivals)
+    baselines = {name: call(softmax) for name, softmax in _baselines(xs[0]).items()}
+    return Workload(call(_ours), check, baselines)

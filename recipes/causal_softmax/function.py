@@ -24,7 +24,7 @@ def causal_softmax(x: Tensor, scale: float = 1.0) -> Tensor:
     """Return the softmax of `scale * x` over the columns up to and including the diagonal.
 
     Row i of each matrix is normalised over columns 0 to i. The rest of the result is exactly zero,
-    whatever `x` holds there. The arithmetic is in fp32. CUDA tensors use the fused kernel, and
+    whatever `x` contains there. The arithmetic is in fp32. CUDA tensors use the fused kernel, and
     others use torch operations.
 
     Args:
@@ -117,7 +117,7 @@ def _below_autograd(x: Tensor, scale: float) -> Tensor:
 
 
 def _with_autograd(x: Tensor, scale: float) -> Any:
-    """Not by `register_autograd`, with which a traced graph would drop tangents in silence."""
+    """Add autograd to the operator. With `register_autograd`, traced graphs would drop tangents."""
     if _needs_operations():
         return _by_operations(x, scale)
     if torch.is_grad_enabled() and x.requires_grad:

@@ -19,7 +19,7 @@ class FusedAdam(AdamBase):
         bias_correction: Divide the moments by `1 - beta**step`.
         adam_w_mode: Decay the weights directly (AdamW); otherwise add an L2 term to the gradient.
         amsgrad: Not supported.
-        set_grad_none: What `zero_grad()` does when it is not told.
+        set_grad_none: What `zero_grad()` does without an argument.
         capturable: Allow `step()` in a CUDA graph. Only a tensor `lr` can change between replays.
         master_weights: Keep an fp32 copy of each half parameter, and its moments in fp32.
         fp32_optimizer_states: Keep the moments of half parameters in fp32.
@@ -74,7 +74,7 @@ class FusedAdam(AdamBase):
     def step(self, closure: Callable[[], Any] | None = None, **legacy: object) -> Any:
         """Update every parameter that has a gradient, and return what `closure` returned.
 
-        Upstream's retired keywords (`grads`, `output_params`, `scale`, `grad_norms`,
+        Upstream's removed keywords (`grads`, `output_params`, `scale`, `grad_norms`,
         `grad_scaler`) may only be None.
         """
         if legacy:

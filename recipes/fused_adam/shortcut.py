@@ -1,6 +1,6 @@
 """The usual step in one native call.
 
-Python that runs after a survey finds the caches emptied by it, and takes several times as long.
+A survey empties the CPU's caches, so Python code that runs after it is several times slower.
 """
 
 from __future__ import annotations

@@ -17,13 +17,13 @@ class FusedEmaAdam(FusedAdam):
     """`FusedAdam` with a moving average of the weights, in place of SwissArmyTransformer's.
 
     The average is each parameter's state `shadow`. It is fp32 whatever the parameter's dtype,
-    because in bf16 a step at decay 0.9999 would round away. Parameters may also be on the CPU.
+    because bf16 rounding would lose an update at decay 0.9999. Parameters may also be on the CPU.
 
     Args:
         ema_decay: The share of the old average in the new one.
         use_num_upates: Warm up: at the n-th step the decay is at most `(1 + n) / (10 + n)`. The
-            spelling is upstream's.
-        use_num_updates: The same, spelt correctly.
+            typo in the name is upstream's.
+        use_num_updates: The same option, without the typo.
 
     The other arguments are those of `FusedAdam`.
     """
@@ -93,7 +93,7 @@ class FusedEmaAdam(FusedAdam):
         self._is_fresh = False
 
     def _replan(self, groups: Groups) -> tuple[Plan, object]:
-        # Wrappers such as torch's ZeRO resume by writing to `state`, past `load_state_dict`.
+        # Wrappers such as torch's ZeRO resume by writing to `state`, without `load_state_dict`.
         if self._is_fresh:
             self._loaded()
         return super()._replan(groups)
@@ -153,7 +153,7 @@ class FusedEmaAdam(FusedAdam):
 
     def _loaded(self) -> None:
         counts = [group.pop("num_updates") for group in self.param_groups if "num_updates" in group]
-        # Upstream saves averages but no count. Without averages, they and the warm-up start anew.
+        # Upstream saves averages but no count. Without averages, they and the warm-up start again.
         entries = (entry for entry in self.state.values() if isinstance(entry, dict))
         counts = counts or [entry.get("step", 0) for entry in entries if "shadow" in entry]
         self._count_from(max(map(int, counts), default=0))

@@ -39,7 +39,7 @@ def _offload() -> Workload:
 
 
 def _waited(call: Callable[[], object]) -> Callable[[], object]:
-    """The clock of a CPU recipe does not wait for the GPU, so the call itself must."""
+    """Make `call` wait for the GPU, which the timer of a CPU recipe does not do."""
 
     def call_and_wait() -> None:
         call()

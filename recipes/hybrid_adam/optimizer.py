@@ -11,7 +11,7 @@ from ..cpu_adam.kernel import CpuKernel
 
 
 def _built_kernels() -> dict[str, type[Kernel]]:
-    """The GPU's kernel is not built in an environment without CUDA."""
+    """Return the kernels by device. The GPU's kernel is not built without CUDA."""
     if importlib.util.find_spec("..fused_adam", __package__) is None:
         return {"cpu": CpuKernel}
     from ..fused_adam.kernel import CudaKernel

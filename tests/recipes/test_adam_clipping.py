@@ -75,6 +75,6 @@ def test_memory_beyond_the_state_is_under_one_percent(backend):
     optimizer = backend.optimizer(params, max_grad_norm=1.0)
     optimizer.step()
     (kernel,) = optimizer._plan._kernels
-    held = [value for value in vars(kernel).values() if isinstance(value, torch.Tensor)]
+    kept = [value for value in vars(kernel).values() if isinstance(value, torch.Tensor)]
     size = sum(2 * param.numel() for param in params)
-    assert 0 < sum(tensor.untyped_storage().nbytes() for tensor in held) < size / 100
+    assert 0 < sum(tensor.untyped_storage().nbytes() for tensor in kept) < size / 100

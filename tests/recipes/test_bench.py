@@ -81,15 +81,15 @@ def test_json_names_the_toolchain_the_torch_and_every_result(package):
     assert "noise from C" in err
     assert report["toolchain"] == TOOLCHAIN
     assert report["machine"]["torch"] == torch.__version__
-    ours, rival = report["results"]
+    ours, baseline = report["results"]
     assert (ours["recipe"], ours["case"], ours["device"]) == ("double", "small", "cpu")
-    assert (ours["implementation"], rival["implementation"]) == ("toolpin", "torch")
+    assert (ours["implementation"], baseline["implementation"]) == ("toolpin", "torch")
     assert ours["p20_ms"] <= ours["median_ms"] <= ours["p80_ms"]
-    assert ours["speedup"] == pytest.approx(rival["median_ms"] / ours["median_ms"])
+    assert ours["speedup"] == pytest.approx(baseline["median_ms"] / ours["median_ms"])
     assert ours["limit_ms"] == pytest.approx(8000 / ours["bandwidth_gb_s"] / 1e6)
     assert ours["share_of_limit"] == pytest.approx(ours["limit_ms"] / ours["median_ms"])
-    rival_note, memory_note = report["skipped"]
-    assert "`broken` failed in fp32: ZeroDivisionError" in rival_note["reason"]
+    baseline_note, memory_note = report["skipped"]
+    assert "`broken` failed in fp32: ZeroDivisionError" in baseline_note["reason"]
     assert memory_note["case"] == "huge/fp32"
 
 

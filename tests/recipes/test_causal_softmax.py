@@ -48,7 +48,7 @@ def verify(x, grad, scale=0.7):
 
 
 def verify_row(x, grad, y, dx, row, scale=0.7):
-    """For matrices that are too large to hold in float64."""
+    """For matrices that are too large to store in float64."""
     x, grad, seen = (t[row, : row + 1].double() for t in (x, grad, y))
     check_close("y", y[row, : row + 1], (x * scale).softmax(0))
     check_close("dx", dx[row, : row + 1], scale * seen * (grad - grad @ seen), slack=1e-3)

@@ -1,4 +1,4 @@
-// What Python hands to an Adam kernel, on any device. _adam/abi.py mirrors these structs.
+// What Python passes to an Adam kernel, on any device. _adam/abi.py mirrors these structs.
 #pragma once
 
 #include <math.h>
@@ -8,7 +8,7 @@
 namespace toolpin::adam {
 
 // One parameter and its state. All its arrays are dense and in the same element order.
-// A slot of zeros stands for a parameter that this kernel does not update.
+// A slot of zeros means a parameter that this kernel does not update.
 struct Slot {
   void* param;
   void* exp_avg;

@@ -10,7 +10,7 @@
 
 namespace toolpin {
 
-// Elements as they lie in memory. Loading is apart from widening, so that a thread can have all
+// Elements as they lie in memory. Loading is separate from widening, so that a thread can have all
 // of its loads in flight before it waits for the first.
 template <int N>
 struct Pack {

@@ -2,7 +2,7 @@
 // library.
 //
 // Reading a tensor follows a chain of pointers, and by the time of an optimizer's step few of them
-// are in cache. All that is here beyond plain loops is to make those misses overlap.
+// are in cache. Everything here except the plain loops makes those cache misses overlap.
 #pragma once
 
 #include "toolpin/tensor.h"
@@ -29,7 +29,7 @@ struct Watch {
 // Mirror the constants of _survey.py.
 enum Verdict : int { kFamiliar, kUnfamiliar, kDeclined };
 
-// Where a dict points to its entries, and a TensorImpl to the record that holds its gradient. These
+// Where a dict points to its entries, and a TensorImpl to the record that stores its gradient. These
 // too only guide prefetches.
 constexpr intptr_t kEntriesHint = 32;
 constexpr intptr_t kAutogradHint = 24;
@@ -146,7 +146,7 @@ TOOLPIN_API uint64_t toolpin_fingerprint(const toolpin::Watch* watch, void* list
 }
 
 // Writes the addresses and layouts of the items, or of their gradients. It declines the gradient of
-// a subclass, which may have its own idea of `.grad`.
+// a subclass, which may override `.grad`.
 TOOLPIN_API toolpin::Verdict toolpin_read(const toolpin::Watch* watch, void* lists,
                                           bool gradients) {
   using namespace toolpin;

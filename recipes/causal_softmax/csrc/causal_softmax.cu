@@ -248,7 +248,7 @@ cudaError_t run(Pass pass, int64_t matrices, int length, int dtype, int device,
 
 }  // namespace toolpin::softmax
 
-// Every array is contiguous, aligned to 16 bytes, and holds `matrices` times `length` squared
+// Every array is contiguous, aligned to 16 bytes, and has `matrices` times `length` squared
 // elements, with a length of at least 1.
 TOOLPIN_API int causal_softmax_forward(const void* x, void* y, double scale, int64_t matrices,
                                        int length, int dtype, int device, cudaStream_t stream) {

@@ -29,7 +29,7 @@ class Row {
  public:
   static constexpr int kSize = kDtype == Dtype::Float32 ? 4 : 2;
   static constexpr int kLanes = kPackBytes / kSize;
-  // The most packs of each input that a thread holds. It takes about four to keep memory busy, and
+  // The most packs of each input that a thread keeps. It takes about four to keep memory busy, and
   // threads come in whole warps: with a fifth, a row just past a power of two needs no further
   // warp. In fp32 a fifth would cost nearly half of the warps that run at once.
   static constexpr int kPacks = (kSize == 4 ? 4 : 5) + kExtraPacks;
@@ -57,7 +57,7 @@ class Row {
   __device__ __forceinline__ bool holds(int at) const { return at < end_; }
   __device__ __forceinline__ bool shows(int at) const { return at < past_diagonal_; }
 
-  // Elements that are not visible hold anything.
+  // Elements that are not visible may have any value.
   __device__ __forceinline__ Bits load(const void* array, int at) const {
     const char* address = address_of(array, at);
     if (!kRagged || at + kLanes <= end_) return {__ldg(reinterpret_cast<const uint4*>(address))};

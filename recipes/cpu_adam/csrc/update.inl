@@ -17,7 +17,7 @@ TOOLPIN_INLINE void update_vector(const Span& s, const Coefficients& c, int i) {
   const Rates& r = c.rates;
   Vec p = load(s.param.from(i));
   if (s.master.data) {
-    // A master weight that no longer rounds to its parameter was overtaken by a write to it.
+    // A master weight that no longer rounds to its parameter is out of date.
     const Vec exact = load(s.master.from(i));
     p = rounded_to(s.param.dtype, exact) == p ? exact : p;
   }

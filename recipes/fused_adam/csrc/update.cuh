@@ -50,7 +50,7 @@ __device__ __forceinline__ void update_range(const Span& s, const Coefficients& 
     Floats<N> m = widen(exp_avg, s.exp_avg.dtype);
     Floats<N> v = widen(exp_avg_sq, s.exp_avg_sq.dtype);
     if (has_master) {
-      // A master weight that no longer rounds to its parameter was overtaken by a write to it.
+      // A master weight that no longer rounds to its parameter is out of date.
       const Floats<N> exact = widen(master, Dtype::Float32);
       const Floats<N> rounded = widen(narrow(exact, s.param.dtype), s.param.dtype);
       for (int k = 0; k < N; ++k) {
@@ -137,7 +137,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
   if (!grad) return;
   const Span span = span_of(slot, grad, chunk);
 
-  // One warp sends for the data while another works out the coefficients.
+  // One warp prefetches the data while another computes the coefficients.
   if (threadIdx.x == warpSize) prefetch_span(span);
   __shared__ Coefficients shared;
   float t;
