@@ -1,23 +1,27 @@
-"""One pass over a log, keeping for each signature the best line that shows it."""
+"""Read a log once, and keep the best matching line for each signature."""
 
 import enum
+import functools
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from toolpin.diagnose.explain.anchors import Search, search_for
+import hyperscan
+
 from toolpin.diagnose.explain.catalog import Signature, signatures
 from toolpin.diagnose.explain.phrases import Match, Phrase
 from toolpin.diagnose.explain.text import Piece, pieces
+
+_Users = list[tuple[Signature, Phrase]]
 
 _NEARBY = 200
 """How far from a match, in squeezed bytes, the words of `unless` count."""
 _TRIES_AT_FIRST, _TRIES_PER_PIECE = 20_000, 300
 """A log may repeat a near miss millions of times. Past this budget, each anchor is sampled."""
 _TRIES_TO_BETTER = 12
-"""For each piece, of a signature that has been seen already."""
+"""The tries in each piece to find a better line for a signature that has already matched."""
 _QUOTED_BEFORE, _QUOTED_AFTER = 200, 240
 
 _WARNING = re.compile(
@@ -36,12 +40,12 @@ _CONTEXT = re.compile(
 
 
 class Tone(enum.IntEnum):
-    """How a line says it; the lower, the better the evidence."""
+    """How a line reports a problem. A lower value is better evidence."""
 
     STATED = 0
     """As an error."""
     PLAIN = 1
-    """With no word on how grave it is. The last such line counts: only what follows can tell."""
+    """Without "error" or "warning". The last such line counts, and later lines decide severity."""
     SOURCE = 2
     """The `raise` statement in a traceback."""
     WARNED = 3
@@ -55,66 +59,60 @@ class Hit:
     quote: str
     slots: dict[str, str]
     closing: bool
-    """Whether the log ends with it: whoever saved the log was asking about this."""
+    """Whether the log ends with this match, which is then probably what the user asks about."""
 
 
 def scan(log: BinaryIO) -> dict[Signature, Hit]:
     hits: dict[Signature, Hit] = {}
-    wanted = _Wanted(signatures())
     tries = _TRIES_AT_FIRST
     for piece in pieces(log):
-        found = wanted.anchors_in(piece)
+        done = {one for one, hit in hits.items() if hit.tone is Tone.STATED}
+        found = list(_anchors_in(piece, done))
         tries += _TRIES_PER_PIECE
         share = max(2, tries // max(1, sum(len(users) for users, _ in found)))
-        for users, offsets in found:
-            offsets = _ends(offsets, share)
-            tries = max(0, tries - len(offsets) * len(users))
+        for users, ends in found:
+            ends = _first_and_last(ends, share)
+            tries = max(0, tries - len(ends) * len(users))
             for signature, phrase in users:
                 best = hits.get(signature)
-                tried = _ends(offsets, _TRIES_TO_BETTER) if best else offsets
+                tried = _first_and_last(ends, _TRIES_TO_BETTER) if best else ends
                 matches = _matches(piece, signature, phrase, tried)
                 if hit := _better(piece, signature, matches, best):
                     hits[signature] = hit
-        wanted.drop(one for one, hit in hits.items() if hit.tone is Tone.STATED)
     return hits
 
 
-def _ends(offsets: list[int], most: int) -> list[int]:
+def _first_and_last(offsets: list[int], most: int) -> list[int]:
     return offsets if len(offsets) <= most else offsets[: most // 2] + offsets[-(most // 2) :]
 
 
-class _Wanted:
-    """The anchors of the signatures that have not been settled yet."""
+@functools.cache
+def _anchors() -> tuple[hyperscan.Database, list[_Users]]:
+    """Compile the search for all anchors, and list the phrases that use each anchor."""
+    users = defaultdict(list)
+    for signature in signatures():
+        for phrase in signature.phrases:
+            users[phrase.anchor].append((signature, phrase))
+    database = hyperscan.Database()
+    database.compile(list(users), ids=list(range(len(users))), literal=True)
+    return database, list(users.values())
 
-    def __init__(self, open_signatures: Iterable[Signature]) -> None:
-        self._signatures = list(open_signatures)
-        self._search: Search | None = None
-        self._users: list[list[tuple[Signature, Phrase]]] = []
 
-    def drop(self, settled: Iterable[Signature]) -> None:
-        if gone := set(settled).intersection(self._signatures):
-            self._signatures = [one for one in self._signatures if one not in gone]
-            self._search = None
-
-    def anchors_in(self, piece: Piece) -> list[tuple[list[tuple[Signature, Phrase]], list[int]]]:
-        if self._search is None:
-            by_anchor = defaultdict(list)
-            for signature in self._signatures:
-                for phrase in signature.phrases:
-                    by_anchor[phrase.anchor].append((signature, phrase))
-            self._users = list(by_anchor.values())
-            self._search = search_for(list(by_anchor))
-        offsets = defaultdict(list)
-        for index, start, _ in self._search(piece.squeezed):
-            offsets[index].append(start)
-        return [(self._users[index], found) for index, found in offsets.items()]
+def _anchors_in(piece: Piece, done: Set[Signature]) -> Iterator[tuple[_Users, list[int]]]:
+    """For each anchor in `piece`, yield its phrases that are not `done`, and where it ends."""
+    database, users = _anchors()
+    ends: dict[int, list[int]] = defaultdict(list)
+    database.scan(piece.squeezed, lambda index, _start, end, _flags, _: ends[index].append(end))
+    for index, found in ends.items():
+        if wanted := [user for user in users[index] if user[0] not in done]:
+            yield wanted, found
 
 
 def _matches(
-    piece: Piece, signature: Signature, phrase: Phrase, offsets: list[int]
+    piece: Piece, signature: Signature, phrase: Phrase, ends: list[int]
 ) -> Iterator[Match]:
-    for offset in offsets:
-        if match := phrase.around(piece, offset):
+    for end in ends:
+        if match := phrase.around(piece, end - len(phrase.anchor)):
             nearby = piece.squeezed[max(0, match.start - _NEARBY) : match.end + _NEARBY]
             if not any(words in nearby for words in signature.unless):
                 yield match
@@ -123,7 +121,7 @@ def _matches(
 def _better(
     piece: Piece, signature: Signature, matches: Iterable[Match], best: Hit | None
 ) -> Hit | None:
-    """The best of the matches as a hit, if it is better evidence than `best`."""
+    """Return the best match as a hit, if it is better evidence than `best`."""
     chosen, to_beat = None, _rank(best.tone, best.place) if best else (len(Tone), 0)
     for match in matches:
         start, end = piece.place(match.start), piece.place(match.end - 1) + 1
@@ -148,7 +146,7 @@ def _rank(tone: Tone, place: int) -> tuple[int, int]:
 
 
 def _tone(piece: Piece, signature: Signature, start: int, end: int) -> Tone | None:
-    """`None` for a line that only shows code."""
+    """Classify the line of a match. Return `None` if the line only shows source code."""
     lead_in = piece.lead_in(start, 2 * _QUOTED_BEFORE)
     if _CONTEXT.match(lead_in) or not piece.owns(start, end):
         return None
@@ -164,7 +162,7 @@ def _tone(piece: Piece, signature: Signature, start: int, end: int) -> Tone | No
 
 
 def _quote(piece: Piece, start: int, end: int) -> str:
-    """The lines that hold the match, as one, with `...` for what is too far from it."""
+    """Join the lines that contain the match, with `...` in place of text far from it."""
     lead_in = piece.lead_in(start, 2 * _QUOTED_BEFORE)
     middle, rest = piece.between(start, end), piece.rest(end, _QUOTED_AFTER + 1)
     if len(lead_in) > _QUOTED_BEFORE:
