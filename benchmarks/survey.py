@@ -104,7 +104,7 @@ class Failure(Exception):
 
 
 @dataclass
-class Workspace:
+class Trial:
     root: Path
     variables: dict[str, str]
     log: Path
@@ -156,7 +156,7 @@ def select(rows: list[Row], names: list[str]) -> list[Row]:
     return list(dict.fromkeys(chosen)) or rows
 
 
-def survey(row: Row, workspace: Workspace) -> Result:
+def survey(row: Row, workspace: Trial) -> Result:
     result = Result("passes")
     try:
         workspace.toolpin("init", "init", *row.flags)
@@ -176,7 +176,7 @@ def survey(row: Row, workspace: Workspace) -> Result:
     return result
 
 
-def check_extension(workspace: Workspace, locked: dict[str, Any]) -> None:
+def check_extension(workspace: Trial, locked: dict[str, Any]) -> None:
     """The stock extension builds, computes, and was compiled by the locked compilers."""
     report = json.loads(workspace.python("extension", EXTENSION / "report.py"))
     expected = {"doubled": [2.0, 5.0], "gcc": locked["gcc"]}
@@ -188,7 +188,7 @@ def check_extension(workspace: Workspace, locked: dict[str, Any]) -> None:
         raise Failure("extension", f"expected {expected}, got {report}")
 
 
-def check_recipes(row: Row, workspace: Workspace) -> str:
+def check_recipes(row: Row, workspace: Trial) -> str:
     """Every recipe builds and imports, and a CPUAdam step matches torch's; returns a remark."""
     built = workspace.toolpin("build", "build")
     modules = re.findall(r"Built (toolpin_kernels\.\w+)", built.stdout + built.stderr)
@@ -223,7 +223,7 @@ def run_row(row: Row, cache: Path | None, log: Path) -> Result:
         variables = {**os.environ, "STOCK_ALL_HEADERS": "1"}
         if cache:
             variables["PIXI_CACHE_DIR"] = str(cache)
-        result = survey(row, Workspace(root, variables, log))
+        result = survey(row, Trial(root, variables, log))
     # The next row shares the CUDA libraries, and never this torch.
     for package in cache.glob("pkgs/*torch-*") if cache else ():
         if package.is_dir() and not package.is_symlink():

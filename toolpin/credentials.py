@@ -1,4 +1,4 @@
-"""The secrets that a URL can hold: a login, a channel token, a signed query."""
+"""The secrets that a URL can contain: a login, a channel token, a signed query."""
 
 import re
 

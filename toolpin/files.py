@@ -42,7 +42,7 @@ def draft_of(path: Path) -> Path:
 
 
 def write(path: Path, content: str | bytes, mode: int | None = None) -> bool:
-    """Replace `path` in one step, unless it holds `content` already. Says whether it changed."""
+    """Replace `path` in one step, unless it contains `content` already. Says whether it changed."""
     data = content.encode(errors="surrogateescape") if isinstance(content, str) else content
     path = Path(os.path.realpath(path))
     exists = path.is_file()

@@ -1,5 +1,6 @@
 """Reading TOML whose comments and layout do not matter."""
 
+import functools
 import re
 from decimal import Decimal
 from pathlib import Path
@@ -10,7 +11,7 @@ from tomli import TOMLDecodeError, loads
 from toolpin import files
 from toolpin.errors import ToolpinError
 
-__all__ = ["loads", "parse", "read"]
+__all__ = ["bundled", "loads", "parse", "read"]
 
 
 def parse(text: str, origin: Path) -> dict[str, Any]:
@@ -29,3 +30,9 @@ def parse(text: str, origin: Path) -> dict[str, Any]:
 
 def read(path: Path) -> dict[str, Any]:
     return parse(files.read_text(path), path)
+
+
+@functools.cache
+def bundled(name: str) -> dict[str, Any]:
+    """One of toolpin's own data files, by its path inside the package."""
+    return read(Path(__file__).parent / name)

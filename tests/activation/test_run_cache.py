@@ -1,15 +1,17 @@
-"""A repeated `toolpin run` is answered from a memo, which never outlives what it was made from."""
+"""A repeated `toolpin run` is answered from a cache, which never outlives what it was made from."""
 
 import shutil
+from pathlib import Path
 
 import pytest
+from support.channel import Channel, standard_packages, torch
 
 TRACED = {"PYTHONPROFILEIMPORTTIME": "1"}
 
 
 @pytest.fixture
 def run(workspace):
-    """The variables inside, and whether they came from the memo."""
+    """The variables inside, and whether they came from the cache."""
 
     def variables(*options, env=None, cwd=None):
         done = workspace("run", *options, "env", "-0", env=TRACED | (env or {}), cwd=cwd)
@@ -19,7 +21,7 @@ def run(workspace):
     return variables
 
 
-def test_the_memo_gives_what_the_long_way_gives(run):
+def test_the_cache_gives_what_the_long_way_gives(run):
     outer = {"CUDA_HOME": "/leak", "CXXFLAGS": "-leak", "JOB": "1"}
     first, recalled = run(env=outer)
     assert not recalled
@@ -76,18 +78,27 @@ def test_the_users_own_script_runs_every_time(run, workspace):
         assert run()[0]["TOKEN"] == token
 
 
-def test_a_damaged_memo_or_a_missing_program_takes_the_long_way(run, workspace):
+def test_a_damaged_cache_or_a_missing_program_takes_the_long_way(run, workspace):
     first, _ = run(env={"SECRET": "hunter2"})
-    [memo] = workspace.root.glob(".pixi/toolpin/warm/*")
-    assert b"hunter2" not in memo.read_bytes()
+    [cache] = workspace.root.glob(".pixi/toolpin/warm/*")
+    assert b"hunter2" not in cache.read_bytes()
     missing = workspace("run", "nonesuch", env=TRACED | {"SECRET": ""}, check=False)
     assert missing.returncode == 127
-    memo.write_bytes(memo.read_bytes()[:50])
+    cache.write_bytes(cache.read_bytes()[:50])
     assert run(env={"SECRET": "hunter2"}) == (first, False)
 
 
-def test_the_memo_notices_a_read_only_mount(workspace, mounted):
+def test_the_cache_notices_a_read_only_mount(workspace, mounted):
     ask = ("run", "printenv", "TORCH_EXTENSIONS_DIR")
     assert workspace(*ask).stdout.startswith(str(workspace.root))
     run, _ = mounted('mount --bind "$1" "$1"; mount -o remount,bind,ro "$1"', workspace.root)
     assert run(*ask, cwd=workspace.root).stdout.startswith(workspace.variables["TOOLPIN_CACHE_DIR"])
+
+
+def test_a_lock_file_that_torch_2_14_leaves_behind_keeps_the_cache(project, tmp_path):
+    channel = Channel(tmp_path / "channel", [*standard_packages(), *torch("2.14.1")])
+    project("init", "--channel", channel.url, "--cpu")
+    built = Path(project("run", "printenv", "TORCH_EXTENSIONS_DIR").stdout.strip(), "mine")
+    built.mkdir(parents=True)
+    (built / "lock").touch()
+    assert " click\n" not in project("run", "true", env=TRACED).stderr

@@ -43,7 +43,7 @@ def test_the_key_is_that_of_the_packages_alone(workspace, channel, tmp_path):
     (elsewhere := tmp_path / "else where").mkdir()
     for path in (workspace.manifest, workspace.lock):
         text = path.read_text().replace(channel.url, "https://me:secret@example.org/mirror")
-        (elsewhere / path.name).write_bytes(text.replace("\n", "\r\n").encode("utf-16"))
+        (elsewhere / path.name).write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     bare = {"TOOLPIN_PIXI": "absent", "PIXI_CACHE_DIR": tmp_path / "unmade"}
     assert keys(workspace, cwd=elsewhere, env=bare) == first
     assert not (tmp_path / "unmade").exists()

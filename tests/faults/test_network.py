@@ -30,7 +30,7 @@ def test_a_failing_channel(project, server, require_whole, step, fault):
         return answer
 
     server.fault = failing(itertools.repeat(fault))
-    said = project.refuses(*command, env=IMPATIENT)
+    said = project.refuses(*command, env=IMPATIENT if fault == "stall" else {})
     assert FAULTS[fault] in said
     assert "check your network" in said
 

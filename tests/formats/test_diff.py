@@ -25,7 +25,7 @@ def test_revisions_files_and_folders_give_the_same_answer(workspace, tmp_path):
     shutil.copytree(workspace.root, old := tmp_path / "old")
     (tmp_path / "old.yml").write_text(workspace("export", "conda-lock").stdout)
     same = workspace("diff", "--exit-code")
-    assert (same.stdout, same.stderr) == ("", "Both hold the same packages\n")
+    assert (same.stdout, same.stderr) == ("", "Both contain the same packages\n")
 
     workspace("init", "--gcc", "13")
     workspace("add", "left-pad")

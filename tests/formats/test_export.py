@@ -123,7 +123,7 @@ def test_credentials_and_local_paths_stay_behind(workspace, channel):
     result = workspace("export", "conda-lock", "--frozen")
     assert "hunter2" not in result.stdout + result.stderr
     assert "credentials" in result.stderr
-    assert "paths stay here: mine" in result.stderr
+    assert "are not exported: mine" in result.stderr
     pip = [one for one in yaml.safe_load(result.stdout)["package"] if one["manager"] == "pip"]
     assert [one["source"]["url"] for one in pip] == [f"git+https://example.org/a.git@{commit}"]
 

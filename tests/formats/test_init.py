@@ -97,7 +97,7 @@ docs = {{ features = ["docs"], no-default-feature = true }}  # no torch here
 
 @pytest.mark.parametrize(
     ("encoding", "newline"),
-    [("utf-8", "\n"), ("utf-8", "\r\n"), ("utf-8-sig", "\n"), ("utf-16", "\r\n")],
+    [("utf-8", "\n"), ("utf-8", "\r\n"), ("utf-8-sig", "\n")],
 )
 def test_an_existing_manifest_keeps_its_content(project, channel, encoding, newline):
     text = OWN.format(url=channel.url)
@@ -175,7 +175,7 @@ def test_a_folder_that_is_no_channel(project, tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ("[tasks]", "[tasks", "is not valid TOML"),
+        ("[tasks]", "[tasks", "line 8: not valid TOML"),
         ("[tasks]", "[tsaks]", "tsaks"),
         ("format = 1", "format = 1\ntorhc = '2'", "did you mean `torch`?"),
         ("format = 1", "format = 2", "written by a newer toolpin"),
@@ -275,8 +275,8 @@ def test_a_line_of_the_users_that_stands_in_the_way_is_named(workspace, old, new
 
 def test_pins_that_do_not_follow_the_request_stay_noticed(workspace):
     workspace.edit('gpu = ["h100"]', 'gpu = ["a100"]')
-    assert "do not follow `gpu`" in workspace("run", "true").stderr
-    assert "do not follow `gpu`" in workspace("info").stderr
-    assert "do not follow `gpu`" in workspace.refuses("run", "--locked", "true")
+    assert "does not match `gpu`" in workspace("run", "true").stderr
+    assert "does not match `gpu`" in workspace("info").stderr
+    assert "does not match `gpu`" in workspace.refuses("run", "--locked", "true")
     workspace("init")
     assert chosen(workspace)["archs"] == ["8.0"]

@@ -52,7 +52,7 @@ def conda(*entries):
         (conda("python 3.10.* *_cpython"), "--python 3.10"),
         (conda("pytorch", "cpuonly", "cudatoolkit=11.8"), "--cpu"),
         (conda("pytorch-cpu=2.1"), "--torch 2.1 --cpu"),
-        (conda("pytorch=2.5.1=cuda126_mkl*"), "--torch 2.5.1 --cuda 12.6"),
+        (conda("pytorch=2.5.1=cuda126_mkl*"), "--torch ==2.5.1 --cuda 12.6"),
         (conda("pytorch=*=*cpu*"), "--cpu"),
         (conda("cudatoolkit=11.3.1"), "--cuda 11.3"),
         (conda("nvidia/label/cuda-12.4.1::cuda-toolkit"), "--cuda 12.4"),

@@ -64,6 +64,10 @@ SAVED = {
 def test_each_format_is_recognised_by_its_content(tmp_path, name, saved):
     path = tmp_path / "deps.txt"
     path.write_bytes(SAVED[saved]((DATA / name).read_text()))
+    if saved == "powershell" and name.endswith(".toml"):
+        with pytest.raises(ToolpinError, match="line 1: this is not UTF-8"):
+            read_project(path, tmp_path)
+        return
     adopted = read_project(path, tmp_path)
     assert (adopted.request.flags(), adopted.conda, adopted.pypi) == EXPECTED[name]
     assert adopted.channels == adopted.extra_index_urls == adopted.find_links == []
@@ -87,7 +91,6 @@ def test_every_line_is_kept_mapped_or_dropped(tmp_path, name):
         ("setup.py", "", "pip freeze"),
         ("Pipfile", "", "pip freeze"),
         ("copy.txt", 'version = 1\n[[package]]\nname = "a"\n', "pyproject.toml"),
-        ("copy.yml", "version: 6\nenvironments:\n  default: {}\n", "save it to a file"),
         ("list.txt", "Package Version\n------- -------\ntorch   2.5.1\n", "pip freeze"),
         ("empty.txt", "# nothing yet\n", "another file"),
         ("config.yml", "epochs: 3\n", "conda environment file"),

@@ -56,7 +56,7 @@ def test_a_lock_in_the_folder_becomes_an_ordinary_workspace(project, sent):
 def test_an_export_comes_back_as_the_same_lock(project, sent, tmp_path, kind):
     project("init", "--from", sent, "--gpu", "h100")
     exported = tmp_path / "exported"
-    exported.write_bytes(project("export", kind).stdout.replace("\n", "\r\n").encode("utf-16"))
+    exported.write_bytes(project("export", kind).stdout.replace("\n", "\r\n").encode("utf-8-sig"))
     project("init", again := tmp_path / "again", "--from", exported, "--gpu", "h100")
     assert (again / "pixi.lock").read_text() == sent.read_text()
     assert (again / "pixi.toml").read_text().replace("again", "project") == (
@@ -64,7 +64,7 @@ def test_an_export_comes_back_as_the_same_lock(project, sent, tmp_path, kind):
     )
 
     digest = next(iter(locked(sent).values()))
-    exported.write_text(exported.read_text("utf-16").replace(digest, "0" * 64))
+    exported.write_text(exported.read_text("utf-8-sig").replace(digest, "0" * 64))
     assert digest in project.refuses("init", tmp_path / "third", "--from", exported)
     assert not (tmp_path / "third").exists()
 
@@ -161,7 +161,7 @@ def test_a_lock_of_format_6_is_kept_as_it_is(project, sent):
 @pytest.mark.parametrize(
     ("dependencies", "problem", "way_on"),
     [
-        ('left-pad = "*"', "holds no toolchain", "without `--from`"),
+        ('left-pad = "*"', "has no toolchain", "without `--from`"),
         ('pytorch = "2.13.*"', "it has no g++", "--torch 2.13 --python 3.12 --cpu"),
         (TOOLCHAIN.replace('libcublas-dev = "*"', ""), "no `libcublas-dev`", "--torch 2.10"),
         (TOOLCHAIN.replace("14.*", "15.*"), "g++ up to 14", "--torch 2.10"),

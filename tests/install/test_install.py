@@ -159,5 +159,6 @@ def test_info_writes_nothing_where_the_prefix_must_be_elsewhere(workspace, tmp_p
     workspace.root = Path(shutil.copytree(workspace.root, tmp_path / "with space"))
     shutil.rmtree(workspace.root / ".pixi")
     prefix = json.loads(workspace("info", "--json").stdout)["prefix"]
-    assert sorted(path.name for path in workspace.root.iterdir()) == ["pixi.lock", "pixi.toml"]
+    written = {path.name for path in workspace.root.rglob("*") if path.is_file()}
+    assert written == {"pixi.lock", "pixi.toml"}
     assert workspace("run", "printenv", "CONDA_PREFIX").stdout == f"{prefix}\n"

@@ -245,7 +245,7 @@ def test_an_edited_target_or_preset_is_noticed(workspace):
     workspace.edit('platform = ["linux-64"]', 'platform = ["linux-aarch64"]')
     assert "no toolchain locked for linux-aarch64" in workspace.refuses("lock", "--check")
     workspace.manifest.write_text(text.replace("format = 1", 'format = 1\nwith = ["colossalai"]'))
-    assert "do not follow `with`" in workspace.refuses("lock", "--check")
+    assert "does not match `with`" in workspace.refuses("lock", "--check")
     workspace.manifest.write_text(text.replace("format = 1", 'format = 1\nglibc = "2.17"'))
     workspace("lock")
     assert toolchain(workspace)["sysroot"] == "2.17"

@@ -6,7 +6,7 @@ import shutil
 import pytest
 from release.recorded import DATA, assert_keys_kept
 
-pytestmark = [pytest.mark.e2e, pytest.mark.slow]
+pytestmark = pytest.mark.e2e
 
 
 @pytest.fixture

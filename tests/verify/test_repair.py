@@ -26,5 +26,5 @@ def test_a_repair_finishes_where_the_pins_do_not_follow_the_request(workspace):
     workspace("install")
     workspace.edit("[tool.toolpin]", '[tool.toolpin]\ntorch = "2.5"')
     (workspace.root / NVCC).unlink()
-    assert "do not follow" in workspace("verify", "--repair").stderr
+    assert "does not match" in workspace("verify", "--repair").stderr
     assert (workspace.root / NVCC).exists()

@@ -299,7 +299,7 @@ def test_what_cannot_be_verified(workspace):
     assert not (workspace.root / ".pixi" / "envs").exists()
     assert "nope" in workspace("verify", "-e", "nope", check=False).stderr
     workspace.lock.unlink()
-    assert "no `pixi.lock`" in workspace.refuses("verify", "--repair")
+    assert "pixi.lock` is missing" in workspace.refuses("verify", "--repair")
 
 
 @pytest.mark.e2e

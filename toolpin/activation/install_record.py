@@ -33,9 +33,7 @@ class Installation:
     tasks: list[str]
 
     def save(self, workspace: Workspace, environment: str) -> None:
-        toolchain = self.toolchain.to_json()
-        values = {"prefix": str(self.prefix), "archs": toolchain.pop("archs")}
-        text = json.dumps({**vars(self), **values, "toolchain": toolchain}, indent=1)
+        text = json.dumps({**vars(self), "toolchain": vars(self.toolchain)}, indent=1, default=str)
         files.write(layout.install_record(workspace.root, environment), text)
 
 
@@ -43,7 +41,8 @@ def load(workspace: Workspace, environment: str) -> Installation | None:
     """The installation, if neither the two files nor the prefix's packages have changed since."""
     try:
         values = json.loads(layout.install_record(workspace.root, environment).read_bytes())
-        toolchain = Toolchain(**values["toolchain"], archs=parse_archs(values.pop("archs")))
+        archs = {key: parse_archs(values["toolchain"][key]) for key in ("archs", "torch_archs")}
+        toolchain = Toolchain(**values["toolchain"] | archs)
         found = Installation(**values | {"prefix": Path(values["prefix"]), "toolchain": toolchain})
         is_same = found.fingerprint == fingerprint(workspace, sources(workspace), found.prefix)
         return found if is_same and _has_own_files(found) else None

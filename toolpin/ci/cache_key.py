@@ -1,16 +1,24 @@
-"""A name for a locked environment's packages, read from the manifest and the lock alone."""
+"""Cache keys for a locked environment and its kernels. They need no install and no network."""
 
 import hashlib
 import json
+from pathlib import Path
 from urllib.parse import urlsplit
 
+from toolpin import __version__
 from toolpin.errors import ToolpinError
 from toolpin.host import detect
+from toolpin.kernels import plan
+from toolpin.kernels.catalog import Catalog
+from toolpin.kernels.recipe import FILE_NAME, Recipe
+from toolpin.kernels.results import visible_files
+from toolpin.lockfile.check import toolchain_of
 from toolpin.lockfile.model import Locked
 from toolpin.manifest import tool_table
 from toolpin.manifest.model import Manifest
 from toolpin.pixi import binary
 from toolpin.pixi.package_cache import stem
+from toolpin.resolver.pins import build_key
 from toolpin.workspace.model import Workspace
 
 FORMAT = 1
@@ -44,7 +52,7 @@ def packages_key(manifest: Manifest, locked: Locked) -> str:
         [name, str(package.version), locked.pypi_sha256(name) or _place(package.location)]
         for name, package in sorted(locked.pypi.items())
     ]
-    # The cache also holds what source packages build, and that is for certain GPUs.
+    # The cache also contains what source packages build, and that is for certain GPUs.
     owner = tool_table.owner_of(manifest, locked.environment) if locked.source_packages else None
     archs = list(map(str, tool_table.archs(manifest, owner, locked.platform))) if owner else []
     return f"toolpin-{locked.platform}-{digest([binary.SERIES, conda, pypi, archs])}"
@@ -59,3 +67,40 @@ def _place(location: str) -> str:
     url = urlsplit(location)
     query = url.query if url.scheme.startswith("git") else ""
     return url._replace(netloc=url.netloc.rpartition("@")[2], query=query).geturl()
+
+
+_NOT_SOURCES = (FILE_NAME, "compile_commands.json", ".md", ".pyc", ".o", ".so", "~")
+
+
+def kernels_key(manifest: Manifest, locked: Locked) -> str:
+    """Up to its last `-` it names the toolchain, so that a CI can fall back on earlier builds."""
+    toolchain, catalog = toolchain_of(manifest, locked), Catalog(manifest.root)
+    parts = [
+        packages_key(manifest, locked),
+        __version__,
+        _file(Path(plan.__file__)),  # toolpin's own flags.
+        [_file(path) for path in sorted(catalog.built_in.glob("*.py"))],
+        {name: _folder(folder) for name, folder in sorted(catalog.shared.items())},
+        [_recipe(recipe, catalog) for recipe in catalog.choose([], toolchain).recipes],
+    ]
+    tools = build_key(locked, toolchain.archs)
+    return f"toolpin-kernels-{locked.platform}-{tools}-{digest(parts)}"
+
+
+def _recipe(recipe: Recipe, catalog: Catalog) -> object:
+    folders = [recipe.folder, *(one.parent for one in recipe.sources), *catalog.headers(recipe)]
+    return [
+        [recipe.name, recipe.kind, recipe.openmp, recipe.requires, recipe.optional],
+        [recipe.cxx_flags, recipe.nvcc_flags, recipe.link_flags],
+        [[source.name, _file(source)] for source in recipe.sources],
+        [_folder(folder) for folder in dict.fromkeys(one.resolve() for one in folders)],
+    ]
+
+
+def _folder(folder: Path) -> dict[str, str]:
+    names = (name for name in visible_files(folder) if not name.endswith(_NOT_SOURCES))
+    return {name: _file(folder / name) for name in names if (folder / name).is_file()}
+
+
+def _file(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()

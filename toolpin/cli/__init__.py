@@ -1,4 +1,4 @@
-"""The command line. Each command is one file that parses, calls and prints.
+"""The command line. Each command is one function that parses, calls and prints.
 
 A command imports the layers below it inside its function, so `--help` does not pay for them.
 """
@@ -17,15 +17,17 @@ from toolpin.cli import _usage
 from toolpin.errors import BuildFailed, ToolpinError
 
 SECTIONS = {
-    "Toolchain": ("init", "matrix", "info"),
-    "Environment": ("install", "shell", "run", "shell-hook"),
-    "Dependencies": ("add", "remove", "update", "lock"),
-    "Kernels": ("build", "bench", "new"),
-    "Failed builds": ("doctor", "explain"),
-    "Sharing": ("verify", "diff", "export", "pack", "unpack", "cache", "ci"),
-    "Shells": ("completion",),
+    # The title in `--help`, the module, and its commands.
+    "Toolchain": ("toolchain", "init", "matrix", "info"),
+    "Environment": ("environment", "install", "shell", "run", "shell-hook", "completion"),
+    "Dependencies": ("dependencies", "add", "remove", "update", "lock"),
+    "Kernels": ("kernels", "build", "bench", "new"),
+    "Failed builds": ("diagnose", "doctor", "explain"),
+    "Sharing": ("sharing", "verify", "diff", "export", "pack", "unpack"),
+    "CI": ("caching", "cache", "ci"),
 }
-COMMANDS = tuple(name for names in SECTIONS.values() for name in names)
+_MODULES = {name: module for module, *names in SECTIONS.values() for name in names}
+COMMANDS = tuple(_MODULES)
 _verbose_option = click.option(
     "-v",
     "--verbose",
@@ -46,7 +48,7 @@ def _with_verbose(command: click.Command) -> click.Command:
 
 
 class Commands(click.Group):
-    """Loads `toolpin.cli.<name>.command` when that command is asked for."""
+    """Loads a command's module only when that command is asked for."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
@@ -54,13 +56,12 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        module = importlib.import_module(f"toolpin.cli.{cmd_name.replace('-', '_')}")
-        command: click.Command = module.command
-        return _with_verbose(command)
+        module = importlib.import_module(f"toolpin.cli.{_MODULES[cmd_name]}")
+        return _with_verbose(getattr(module, f"{cmd_name.replace('-', '_')}_command"))
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, COMMANDS))
-        for title, names in SECTIONS.items():
+        for title, (_, *names) in SECTIONS.items():
             commands = filter(None, (self.get_command(ctx, name) for name in names))
             with formatter.section(title):
                 formatter.write_dl(

@@ -2,7 +2,6 @@
 
 import functools
 from dataclasses import dataclass
-from pathlib import Path
 
 from toolpin import toml
 
@@ -18,5 +17,4 @@ class Cause:
 @functools.cache
 def known() -> dict[str, Cause]:
     """Return all causes by name, ordered from root cause to symptom."""
-    rows = toml.loads(Path(__file__).with_name("causes.toml").read_text("utf-8"))
-    return {name: Cause(**row) for name, row in rows.items()}
+    return {name: Cause(**row) for name, row in toml.bundled("diagnose/causes.toml").items()}

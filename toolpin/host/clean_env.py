@@ -87,7 +87,7 @@ def _mark(value: str) -> int:
 
 def _is_in(entry: str, prefix: str) -> bool:
     path = os.path.normpath(entry)
-    # `condabin` holds only the `conda` command.
+    # `condabin` contains only the `conda` command.
     return (path + os.sep).startswith(prefix + os.sep) and not path.endswith("condabin")
 
 

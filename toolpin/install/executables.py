@@ -1,4 +1,4 @@
-"""Which files were executable when installed. conda's own records hold no modes."""
+"""Which files were executable when installed. conda's own records contain no modes."""
 
 import json
 import os

@@ -80,7 +80,7 @@ class Catalog:
         return list(ordered.values())
 
     def check(self, names: Sequence[str]) -> list[str]:
-        """`names`, or with none all, once their files are known to be sound."""
+        """`names`, or with none all, once their files are known to be valid."""
         for name in names:
             if name not in self.folders:
                 raise UsageError(f"there is no recipe `{name}`", hint=self._suggest(name))

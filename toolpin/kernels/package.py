@@ -70,7 +70,7 @@ def installed(package: Path) -> list[str]:
 
 
 def install(package: Path, wanted: Contents, key: str) -> None:
-    """Make the folder `package` hold exactly `wanted`.
+    """Make the folder `package` contain exactly `wanted`.
 
     Each file is replaced by a rename, so a process that has a library loaded keeps the old one.
     """

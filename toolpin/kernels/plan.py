@@ -1,7 +1,7 @@
 """The compiler commands for a recipe.
 
 Commands run in the build folder and reach the user's files through links with plain names. So
-no command holds the workspace's path: the library's bytes do not depend on it, and no character
+no command contains the workspace's path: the library's bytes do not depend on it, and no character
 in it means anything to ninja, to a shell, or to the shell that nvcc starts.
 """
 
@@ -169,7 +169,7 @@ def _compile(plan: Plan, number: int, source: Path, common: list[str], tools: To
 def _include(path: str) -> str:
     if '"' in path:
         raise ToolpinError(
-            f"nvcc cannot compile `{os.path.basename(path)}`: its name holds a double quote",
+            f"nvcc cannot compile `{os.path.basename(path)}`: its name contains a double quote",
             hint="rename the file",
         )
     return f'#include "{path}"\n'

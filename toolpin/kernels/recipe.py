@@ -126,7 +126,7 @@ def _check_values(recipe: Recipe, table: "_Table") -> None:
     for flag in recipe.nvcc_flags:
         if "$" in flag or "`" in flag:
             raise table.error(
-                f"`nvcc-flags` holds {flag!r}, which nvcc would hand to a shell to expand",
+                f"`nvcc-flags` contains {flag!r}, which nvcc would hand to a shell to expand",
                 "define a macro that needs a dollar sign or a backtick in a header",
             )
 

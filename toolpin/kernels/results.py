@@ -1,9 +1,9 @@
-"""Which results in a build folder stand, and which can be taken from the cache.
+"""Which results in a build folder are up to date, and which can be taken from the cache.
 
-This is judged by content, which ninja cannot do: a result stands while its command and every
+This is judged by content, which ninja cannot do: a result is up to date while its command and every
 file that the command read are as they were. So a file restored with an old timestamp rebuilds,
 and a fresh checkout of the same text does not. Records write the prefix as a placeholder, so
-they hold in any workspace.
+they are valid in any workspace.
 """
 
 import hashlib

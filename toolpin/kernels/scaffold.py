@@ -1,4 +1,4 @@
-"""A new recipe that builds, is correct and has a benchmark as it stands."""
+"""A new recipe that builds, is correct and has a benchmark with no edit."""
 
 import json
 import re

@@ -1,7 +1,7 @@
 """Compiled results in the cache, for other workspaces, CI runs and machines to take up.
 
 An entry is one file, `<toolchain key>/<recipe>/<command>-<record>`: a line of JSON, which is the
-record of what the result was made from, and then the result. No entry holds the path of a
+record of what the result was made from, and then the result. No entry contains the path of a
 workspace, each is written in one step, and whoever takes one checks it against its own files. So
 entries can be copied to another cache, or deleted, at any time.
 """

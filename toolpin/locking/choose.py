@@ -1,4 +1,4 @@
-"""Giving an environment its toolchain: the feature that holds it, and the request behind it."""
+"""Giving an environment its toolchain: the feature that contains it, and the request behind it."""
 
 from collections.abc import Mapping, Sequence
 

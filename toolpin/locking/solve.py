@@ -28,8 +28,7 @@ from toolpin.resolver.search import Resolver
 from toolpin.toolchain import packages, pypi_names
 from toolpin.toolchain.markers import marker_values
 from toolpin.toolchain.model import Toolchain
-from toolpin.toolchain.refusal import Refusal
-from toolpin.toolchain.request import Request, parse_request
+from toolpin.toolchain.request import Refusal, Request, parse_request
 from toolpin.toolchain.versions import minor
 from toolpin.workspace.model import Workspace
 

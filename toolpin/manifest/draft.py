@@ -141,7 +141,8 @@ def _takes_keys(table: Any) -> bool:
     """False for a table that the text only implies, such as `a` in `[a.b]`."""
     if not isinstance(table, Table) or not table.is_super_table():
         return True
-    return any(key and not isinstance(item, Table) for key, item in _body(table))
+    inner = [(key, item) for key, item in _body(table) if key]
+    return any(key.is_dotted() or not isinstance(item, Table) for key, item in inner)
 
 
 def _append_keys(table: MutableMapping[str, Any], values: Mapping[str, Any]) -> None:

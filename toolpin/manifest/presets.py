@@ -2,7 +2,6 @@
 
 import functools
 from dataclasses import dataclass
-from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -26,7 +25,7 @@ class Preset:
 
 @functools.cache
 def known() -> dict[str, Preset]:
-    data = toml.read(Path(__file__).with_name("presets.toml"))
+    data = toml.bundled("manifest/presets.toml")
     return {name: Preset(name, r["pypi"], r["torch"], r["cuda-env"]) for name, r in data.items()}
 
 

@@ -109,7 +109,7 @@ def pypi_entry(text: str, base: Path, root: Path, *, editable: bool = False) -> 
     """A PEP 508 requirement, a URL, or a path from `base`, for the manifest in `root`."""
     if credentials.has_login(text) and not re.search(r"ssh://git@", text):
         raise UsageError(
-            f"`{text}` holds credentials, which would be written to the manifest and the lock",
+            f"`{text}` contains credentials, which would be written to the manifest and the lock",
             hint="leave them out, and keep them in `~/.netrc` or a keyring",
         )
     if text.startswith("-e "):

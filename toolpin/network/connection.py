@@ -1,5 +1,7 @@
-"""The settings with which a workspace reaches the network, and `--offline`, which forbids it."""
+"""How a workspace reaches the network: its settings, the timeout, and `--offline`."""
 
+import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -42,4 +44,25 @@ def forbidden_offline(names: list[str]) -> ToolpinError:
     return ToolpinError(
         f"`{flag}` forbids downloading {', '.join(names[:5])}{more}",
         hint=f"run the command once without `{flag}`",
+    )
+
+
+ATTEMPTS = 3
+"""How often a download that stalls or is cut off is started."""
+
+
+def timeout() -> float:
+    """The time for which a server may send nothing."""
+    text = os.environ.get("TOOLPIN_HTTP_TIMEOUT", "").strip() or "30"
+    if not re.fullmatch(r"\d+(\.\d+)?", text) or not float(text):
+        raise ToolpinError(
+            f"`TOOLPIN_HTTP_TIMEOUT` is `{text}`", hint="set it to a number of seconds, such as 60"
+        )
+    return float(text)
+
+
+def timed_out(message: str) -> ToolpinError:
+    return ToolpinError(
+        f"{message}, in each of {ATTEMPTS} attempts",
+        hint="check your network and proxy settings; `TOOLPIN_HTTP_TIMEOUT` allows more seconds",
     )

@@ -17,8 +17,7 @@ from rattler.package_streaming import download_to_writer
 
 from toolpin import console, files
 from toolpin.errors import ToolpinError, network_hint
-from toolpin.network import timeout
-from toolpin.network.connection import Connection
+from toolpin.network.connection import ATTEMPTS, Connection, timed_out, timeout
 
 _AT_ONCE = 8
 
@@ -135,8 +134,8 @@ class _Sink:
 
 
 async def _download(client: rattler.Client, url: str, draft: Path) -> None:
-    seconds = timeout.seconds()
-    for _ in range(timeout.ATTEMPTS):
+    seconds = timeout()
+    for _ in range(ATTEMPTS):
         sink = _Sink(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666))
         work = asyncio.ensure_future(download_to_writer(client, url, sink))
         try:
@@ -153,7 +152,7 @@ async def _download(client: rattler.Client, url: str, draft: Path) -> None:
         if re.search(r"\b[45]\d\d [A-Z]", str(failure)):  # The client has retried those it should.
             break
     if stalled:
-        raise timeout.failure(
+        raise timed_out(
             f"cannot download `{file_name(url)}`: the server sent nothing for {seconds:g} s"
         )
     reason = re.sub(r" for url \(.*?\)", "", str(failure).strip().splitlines()[0])

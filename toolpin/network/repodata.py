@@ -12,8 +12,7 @@ from rattler import exceptions
 from rattler.platform.subdir import SubdirLiteral
 
 from toolpin.errors import ToolpinError, network_hint
-from toolpin.network import timeout
-from toolpin.network.connection import Connection, require_online
+from toolpin.network.connection import ATTEMPTS, Connection, require_online, timed_out, timeout
 
 Result = TypeVar("Result")
 Records = list[rattler.RepoDataRecord]
@@ -96,14 +95,14 @@ class Channels:
 
     def wait(self, start: Callable[[], Awaitable[Result]]) -> Result:
         """Run one py-rattler call, and try again if it times out or its download is cut off."""
-        seconds = timeout.seconds() * _TIMEOUTS_PER_CALL
-        for _ in range(timeout.ATTEMPTS):
+        seconds = timeout() * _TIMEOUTS_PER_CALL
+        for _ in range(ATTEMPTS):
             try:
                 with warnings.catch_warnings():
                     warnings.simplefilter("ignore")
                     return asyncio.run(asyncio.wait_for(start(), seconds))
             except asyncio.TimeoutError:
-                failure = timeout.failure(f"cannot download from {self.label} in {seconds:g} s")
+                failure = timed_out(f"cannot download from {self.label} in {seconds:g} s")
             except (exceptions.GatewayError, exceptions.InstallerError) as error:
                 failure = self._unreachable(str(error))
                 if not _BROKE_OFF.search(str(error)):

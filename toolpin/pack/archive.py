@@ -132,7 +132,7 @@ class Reader:
     def damaged(self, reason: str) -> ToolpinError:
         return ToolpinError(
             f"`{self.path}` is damaged: {reason}",
-            hint="copy it again, or make it anew with `toolpin pack`",
+            hint="copy it again, or make it again with `toolpin pack`",
         )
 
     def _foreign(self) -> ToolpinError:

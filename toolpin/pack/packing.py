@@ -20,7 +20,7 @@ from toolpin.mutex import Mutex
 from toolpin.network import download
 from toolpin.network.connection import forbidden_offline
 from toolpin.pack import archive, kernels, workspace_files
-from toolpin.pixi import conda_archives, program_files
+from toolpin.pixi import binary, conda_archives
 from toolpin.workspace.lock_mode import LockMode
 from toolpin.workspace.model import Workspace
 
@@ -47,9 +47,7 @@ def pack(
     manifest = workspace.manifest
     own = workspace_files.choose(manifest, lock, packed, extra, output)
     pixi = workspace.pixi().program
-    sources = _section(archive.WORKSPACE, own) | _section(
-        archive.PIXI, program_files.files_of(pixi)
-    )
+    sources = _section(archive.WORKSPACE, own) | _section(archive.PIXI, binary.files_of(pixi))
     built, libraries = kernels.collect(workspace, packed, mode)
     sources |= _section(archive.KERNELS, libraries)
 
@@ -70,7 +68,9 @@ def pack(
             total = sum(sizes.values())
 
             def done(name: str) -> None:
-                if name.startswith(f"{archive.CONDA}/"):  # So that the disk never holds all twice.
+                if name.startswith(
+                    f"{archive.CONDA}/"
+                ):  # So that the disk never contains all twice.
                     sources[name].unlink()
                 del sizes[name]
                 report(total - sum(sizes.values()), total)
@@ -104,7 +104,7 @@ def _locked(
     for name in names:
         if not (locked := lock.get(name, platform)):
             raise ToolpinError(
-                f"`{name}` is not locked for {platform}, and a pack holds this machine's pixi",
+                f"`{name}` is not locked for {platform}, and a pack contains this machine's pixi",
                 hint=f"pack it on {' or '.join(manifest.platforms(name))}",
             )
         require_valid(manifest, lock, only=name)
@@ -136,7 +136,7 @@ def _public_copy(path: Path, text: str) -> Path:
     secret = r"^\s*(\w*(?:TOKEN|SECRET|PASSWORD|API_KEY|ACCESS_KEY))\s*=\s*[\"'][^$\"'\n]{16,}[\"']"
     if found := re.search(secret, public, re.MULTILINE):
         raise ToolpinError(
-            f"`{found[1]}` in `{path.name}` looks like a credential, which a pack must not hold",
+            f"`{found[1]}` in `{path.name}` looks like a credential, which a pack must not contain",
             hint="take it out of that file, and set it in your shell",
         )
     files.write(path, public)

@@ -26,7 +26,7 @@ _SECRET = (
 
 
 def require_carriable(manifest: Manifest, locked: Locked) -> None:
-    """Refuse an environment whose install would need the network whatever the archive holds."""
+    """Refuse an environment whose install would need the network whatever the archive contains."""
     features = manifest.features(locked.environment)
     for name, package in locked.pypi.items():
         if package.location.startswith("git+"):
@@ -89,7 +89,7 @@ def choose(
         if _matches(relative, _NEVER) or path.resolve() == output:
             continue
         if _matches(relative, _SECRET) and path not in needed:
-            left_out.setdefault("as likely to hold credentials", []).append(str(relative))
+            left_out.setdefault("as likely to contain credentials", []).append(str(relative))
         elif path.is_file() and (path in needed or path.resolve().is_relative_to(root.resolve())):
             chosen[str(relative)] = path
         elif path.is_symlink():
@@ -115,7 +115,7 @@ def _scripts(manifest: Manifest, packed: Sequence[Locked]) -> Iterator[Path]:
         path = _require_inside(f"the activation script `{name}`", name, manifest.root)
         if credentials.has_password(path.read_text("utf-8", "replace")):
             raise ToolpinError(
-                f"the activation script `{name}` holds a URL with credentials",
+                f"the activation script `{name}` contains a URL with credentials",
                 hint="have it read them from a variable",
             )
         yield path

@@ -5,15 +5,16 @@ import os
 import signal
 import socket
 import subprocess
+import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from toolpin import console
 from toolpin.errors import ToolpinError
 from toolpin.host import clean_env, process
-from toolpin.pixi import config
+from toolpin.pixi import config, messages
 from toolpin.pixi.caches import Caches
 from toolpin.pixi.messages import PixiError
 from toolpin.toolchain.model import Toolchain
@@ -159,3 +160,29 @@ def without_network() -> Iterator[dict[str, str]]:
             if error.is_network:
                 error.hint = "that is not in the cache; run the command once without `--offline`"
             raise
+
+
+_PROBE = {
+    "pixi.toml": '[workspace]\nchannels = []\nplatforms = ["linux-64"]\n'
+    '[pypi-dependencies]\nprobe = "*"\n',
+    "pixi.lock": "version: 6\nenvironments:\n  default:\n    channels: []\n    indexes: []\n"
+    "    packages: {linux-64: []}\npackages: []\n",
+}
+
+
+def default_index(pixi: Pixi) -> str:
+    """The index that pixi uses when a manifest names none.
+
+    Workaround: no pixi command prints it, so it is read from an error about a lock that lacks it.
+    No fix is known.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        for name, text in _PROBE.items():
+            Path(folder, name).write_text(text)
+        said = replace(pixi, manifest=Path(folder, "pixi.toml")).why_outdated()
+    if not (url := messages.first_url(said or "")):
+        raise ToolpinError(
+            f"`{pixi.program}` does not tell its default PyPI index",
+            hint="unset `TOOLPIN_PIXI`, so that toolpin uses a pixi that it knows",
+        )
+    return url

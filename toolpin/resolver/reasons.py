@@ -10,8 +10,7 @@ from toolpin.host import detect
 from toolpin.resolver.search import Choice, Rejection, Resolver
 from toolpin.toolchain import facts
 from toolpin.toolchain.model import TITLES, Toolchain
-from toolpin.toolchain.refusal import Refusal
-from toolpin.toolchain.request import Request
+from toolpin.toolchain.request import Refusal, Request
 from toolpin.toolchain.versions import major, minor, release, satisfies, shown
 
 MOST_LINES = 4
@@ -34,11 +33,11 @@ def choose(resolver: Resolver, request: Request, held: Toolchain | None = None) 
         series = ", ".join(list(dict.fromkeys(map(minor, known)))[:12])
         message = f"{source} has no torch {shown(request.torch or '')}; it has {series}"
     else:
-        wish = f"`{asked.flags()}`" if asked.flags() else "the default target"
+        wanted = f"`{asked.flags()}`" if asked.flags() else "the default target"
         decisive = _decisive(search.rejections)
         # That one release has no CUDA build says nothing once another has one.
         lines = _summary([r for r in decisive if r.toolchain.torch_cuda] or decisive)[:MOST_LINES]
-        message = "\n- ".join([f"no toolchain for {platform} fits {wish}", *lines])
+        message = "\n- ".join([f"no toolchain for {platform} fits {wanted}", *lines])
     raise Refusal(message, *_nearest(resolver, request))
 
 
@@ -171,11 +170,11 @@ def _first(resolver: Resolver, request: Request) -> Toolchain | None:
 
 def _closest(resolver: Resolver, relaxed: Request, asked: Request) -> Toolchain | None:
     """A toolchain for `relaxed`; if that gave up the torch, the next newer one, else older."""
-    wish = re.search(r"[\d.]+", asked.torch or "")
-    if relaxed.torch or not wish:
+    wanted = re.search(r"[\d.]+", asked.torch or "")
+    if relaxed.torch or not wanted:
         return _first(resolver, relaxed)
     series = list(dict.fromkeys(minor(torch.version) for torch in resolver.torches))
-    newer = [one for one in series if release(one) >= release(minor(wish[0]))]
+    newer = [one for one in series if release(one) >= release(minor(wanted[0]))]
     order = [*reversed(newer), *series[len(newer) :]]
     found = (_first(resolver, replace(relaxed, torch=f"{one}.*")) for one in order)
     return next(filter(None, found), None)
@@ -183,11 +182,11 @@ def _closest(resolver: Resolver, relaxed: Request, asked: Request) -> Toolchain 
 
 def _relaxations(request: Request) -> Iterator[Request]:
     """Requests that give up more and more: versions first, since hardware is harder to change."""
-    wishes = [name for name in ("gcc", "python", "cuda", "torch") if getattr(request, name)]
+    constraints = [name for name in ("gcc", "python", "cuda", "torch") if getattr(request, name)]
     fewer = [
         request.without(*names)
-        for count in range(len(wishes) + 1)
-        for names in itertools.combinations(wishes, count)
+        for count in range(len(constraints) + 1)
+        for names in itertools.combinations(constraints, count)
     ]
     yield from fewer[1:]
     for machine in (("driver",), ("glibc",), ("driver", "glibc")):

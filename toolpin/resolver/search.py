@@ -26,7 +26,7 @@ from toolpin.toolchain.request import PORTABLE_GLIBC, Request
 
 @dataclass(frozen=True)
 class Rejection:
-    """Why the search left a path. `toolchain` holds the parts chosen on it, up to `part`."""
+    """Why the search left a path. `toolchain` contains the parts chosen on it, up to `part`."""
 
     toolchain: Toolchain
     part: str
@@ -145,9 +145,11 @@ class Search:
         whole = path[-1]
         # The extras nearly always fit, and then this solve is also the one that gets locked.
         every = pins.required(whole, self.platform) + self._trials.extras(whole)
-        if self._trials.holds(whole, every) or self._trials.holds(whole):
+        if self._trials.is_solvable(whole, every) or self._trials.is_solvable(whole):
             return True
-        depth = next(depth for depth, partial in enumerate(path) if not self._trials.holds(partial))
+        depth = next(
+            depth for depth, partial in enumerate(path) if not self._trials.is_solvable(partial)
+        )
         before = path[depth - 1] if depth else Toolchain()
         self._unsolvable.add(path[depth])
         reason = self._trials.why_unsolvable(before, path[depth])

@@ -18,7 +18,7 @@ class Trials:
         self._solver, self._glibc = solver, glibc
         self._platform, self._source = solver.channels.platform, solver.channels.label
 
-    def holds(
+    def is_solvable(
         self,
         toolchain: Toolchain,
         wanted: Sequence[Pin] | None = None,
@@ -38,10 +38,10 @@ class Trials:
 
     def with_extras(self, toolchain: Toolchain) -> list[Pin]:
         wanted, extras = pins.required(toolchain, self._platform), self.extras(toolchain)
-        if self.holds(toolchain, wanted + extras):
+        if self.is_solvable(toolchain, wanted + extras):
             return wanted + extras
         for extra in extras:
-            if self.holds(toolchain, [*wanted, extra]):
+            if self.is_solvable(toolchain, [*wanted, extra]):
                 wanted.append(extra)
         return wanted
 
@@ -58,7 +58,7 @@ class Trials:
                         hint="check its name; a package from PyPI is added with "
                         "`toolpin add --pypi`",
                     )
-                if not self.holds(option, others=[other]):
+                if not self.is_solvable(option, others=[other]):
                     return f"it clashes with the dependency `{other}`"
             return "it clashes with the workspace's dependencies, taken together"
         anywhere = self._solver.solve(tuple(map(str, wanted)), "2.99", option.cuda_floor)
@@ -67,7 +67,7 @@ class Trials:
         kept = pins.required(before, self._platform)
         for pin in wanted[len(kept) :]:
             kept.append(pin)
-            if not self.holds(option, kept, others=()):
+            if not self.is_solvable(option, kept, others=()):
                 break
         name = kept[-1].name
         if name == "cuda-version":

@@ -1,4 +1,4 @@
-"""GPU architectures, in the spelling of `TORCH_CUDA_ARCH_LIST`."""
+"""GPU architectures, in the format of `TORCH_CUDA_ARCH_LIST`."""
 
 import re
 from collections.abc import Iterable

@@ -2,7 +2,6 @@
 
 import functools
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from toolpin import toml
@@ -44,13 +43,11 @@ class BadPair:
     severity: str = "error"
 
 
-@functools.cache
-def _data() -> dict[str, Any]:
-    return toml.read(Path(__file__).with_name("facts.toml"))
+_data = functools.partial(toml.bundled, "toolchain/facts.toml")
 
 
 def _row(table: str, version: str) -> tuple[dict[str, Any], frozenset[str], frozenset[str]] | None:
-    """The row that holds for `version`, and the architectures that it has and has lost."""
+    """The row that applies to `version`, and the architectures that it has and has lost."""
     found = None
     archs: set[str] = set()
     dropped: set[str] = set()

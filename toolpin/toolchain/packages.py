@@ -4,8 +4,7 @@ import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from packaging.utils import canonicalize_name
 
@@ -40,9 +39,7 @@ def by_name(records: Iterable["RepoDataRecord"]) -> "dict[str, RepoDataRecord]":
     return {record.name.normalized: record for record in records}
 
 
-@functools.cache
-def _data() -> dict[str, Any]:
-    return toml.read(Path(__file__).with_name("packages.toml"))
+_data = functools.partial(toml.bundled, "toolchain/packages.toml")
 
 
 def _find(name: str, *lists: str) -> str | None:

@@ -2,17 +2,12 @@
 
 import functools
 import re
-from pathlib import Path
-from typing import Any
 
 from packaging.utils import canonicalize_name
 
 from toolpin import toml
 
-
-@functools.cache
-def _data() -> dict[str, Any]:
-    return toml.read(Path(__file__).with_name("pypi_names.toml"))
+_data = functools.partial(toml.bundled, "toolchain/pypi_names.toml")
 
 
 def conda_name(pypi_name: str) -> str:

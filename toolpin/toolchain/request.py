@@ -1,4 +1,4 @@
-"""What the user asked for, read from flags or from the manifest."""
+"""What the user asked for, read from flags or from the manifest, and a refusal of it."""
 
 import re
 import shlex
@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from toolpin.errors import UsageError, did_you_mean
+from toolpin.errors import ToolpinError, UsageError, did_you_mean
 from toolpin.toolchain import facts, gpus
 from toolpin.toolchain.arch import Arch, arch_list, merge_archs, parse_archs
 from toolpin.toolchain.model import Target
@@ -27,7 +27,7 @@ _CUDA_ONLY = ("cuda", "gpu", "arch", "driver")
 
 @dataclass(frozen=True)
 class Request:
-    """Each field is the flag of the same name, in one spelling. Empty means not asked."""
+    """Each field is the flag of the same name, in one format. Empty means not asked."""
 
     torch: str | None = None
     cuda: str | None = None
@@ -97,7 +97,7 @@ KEYS = tuple(field.name for field in fields(Request))
 
 
 def parse_request(values: Mapping[str, Any]) -> Request:
-    """Read the flags' values, or the manifest's, in any of their usual spellings."""
+    """Read the flags' values, or the manifest's, in any of their usual formats."""
     given = {name: value for name, value in values.items() if value not in (None, (), [], False)}
     torch, _, tag = given.get("torch", "").partition("+")
     cuda, cpu = given.get("cuda"), given.get("cpu", False)
@@ -201,3 +201,21 @@ def _platform(text: str) -> str:
         hint=(name.startswith("lin") and did_you_mean(text, PLATFORMS))
         or f"the platforms are {' and '.join(PLATFORMS)}",
     )
+
+
+class Refusal(ToolpinError):
+    """`advice` is the hint in pieces. Each request in it is shown as the command that makes it."""
+
+    def __init__(self, message: str, *advice: str | Request, arguments: Sequence[str] = ()) -> None:
+        super().__init__(message, hint="".join(_shown(piece, arguments) for piece in advice))
+        self.advice = advice
+
+    def with_arguments(self, arguments: Sequence[str]) -> "Refusal":
+        """The same refusal, with `arguments` in each command that it offers."""
+        return Refusal(self.message, *self.advice, arguments=arguments)
+
+
+def _shown(piece: str | Request, arguments: Sequence[str]) -> str:
+    if isinstance(piece, str):
+        return piece
+    return f"`{' '.join(filter(None, ['toolpin init', shlex.join(arguments), piece.flags()]))}`"

@@ -1,1 +1,1 @@
-"""Comparing an environment with its lock, and mending it."""
+"""Comparing an environment with its lock, and repairing it."""

@@ -15,9 +15,8 @@ from toolpin.locking import pixi_lock
 from toolpin.manifest import tool_table
 from toolpin.verify.comparison import Comparison
 from toolpin.verify.hashing import Judge
-from toolpin.verify.model import Problem
+from toolpin.verify.model import Problem, Report
 from toolpin.verify.repair import clear_damage
-from toolpin.verify.report import Report
 from toolpin.workspace.lock_mode import LockMode
 from toolpin.workspace.model import Workspace
 

@@ -90,7 +90,7 @@ class Comparison:
         self.unclaimed = {path for path in others if not is_housekeeping(path)}
 
     def _explain(self) -> None:
-        """Group the faults by package, leaving out what a package that is amiss accounts for."""
+        """Group the faults by package, leaving out what a package that is wrong accounts for."""
         damage: dict[Package, dict[str, State]] = defaultdict(dict)
         for path, state in self.faults.items():
             damage[self.owners[path][-1][0]][path] = state

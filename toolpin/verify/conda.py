@@ -18,7 +18,6 @@ from toolpin.pixi.caches import Caches
 from toolpin.pixi.package_cache import stem
 from toolpin.verify import hashing
 from toolpin.verify.model import Claim, Package
-from toolpin.verify.relocation import in_strings
 
 Entry = dict[str, Any]
 """One file in a `paths.json`, or in a record's `paths_data`."""
@@ -126,10 +125,18 @@ def _is_relocated(cached: Path, entry: Entry, prefix: Path, found: bytes) -> boo
     old = entry["prefix_placeholder"].encode()
     for new in map(os.fsencode, {prefix, prefix.resolve()}):
         is_binary = entry.get("file_mode") == "binary"
-        expected = in_strings(data, old, new) if is_binary else data.replace(old, new)
+        expected = _in_strings(data, old, new) if is_binary else data.replace(old, new)
         reworded = data.startswith(b"#!") and _REWORDED.match(found)
         if found == expected or (
             reworded and found[reworded.end() :] == expected.partition(b"\n")[2]
         ):
             return True
     return False
+
+
+def _in_strings(data: bytes, placeholder: bytes, prefix: bytes) -> bytes:
+    """Each C string with the placeholder gets the prefix, and keeps its length by NULs."""
+    strings = re.compile(re.escape(placeholder) + rb"[^\0]*")
+    return strings.sub(
+        lambda one: one[0].replace(placeholder, prefix).ljust(len(one[0]), b"\0"), data
+    )

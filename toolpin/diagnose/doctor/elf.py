@@ -5,9 +5,11 @@ an object for each symbol, which takes seconds for libtorch.
 """
 
 import contextlib
+import ctypes
 import functools
 import mmap
 import os
+import re
 import struct
 from collections.abc import Iterator, Set
 from dataclasses import dataclass, field
@@ -173,3 +175,21 @@ def _hash(name: str) -> int:
     for byte in os.fsencode(name):
         value = (value * 33 + byte) & 0xFFFFFFFF
     return value
+
+
+def demangle(symbol: str) -> str:
+    """Return the readable name, or `symbol` if it is not mangled or there is no libstdc++."""
+    if not symbol.startswith("_Z"):
+        return symbol
+    try:
+        function = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
+    except (OSError, AttributeError):
+        return symbol
+    function.restype = ctypes.c_void_p
+    if not (address := function(os.fsencode(symbol), None, None, None)):
+        return symbol
+    text = ctypes.string_at(address).decode(errors="replace")
+    ctypes.CDLL(None).free(ctypes.c_void_p(address))
+    return re.sub(
+        r"basic_string<char, std::char_traits<char>, std::allocator<char> ?>", "string", text
+    )

@@ -10,8 +10,7 @@ from pathlib import Path
 
 from toolpin.diagnose import causes
 from toolpin.diagnose.doctor import elf
-from toolpin.diagnose.doctor.demangle import demangle
-from toolpin.diagnose.doctor.elf import Library
+from toolpin.diagnose.doctor.elf import Library, demangle
 from toolpin.diagnose.doctor.interpreter import Torch
 from toolpin.diagnose.doctor.inventory import Installed, Owners
 from toolpin.diagnose.doctor.loader import Loader, cudart_major

@@ -8,7 +8,7 @@ from rattler.exceptions import InvalidMatchSpecError
 
 from toolpin import console
 from toolpin.errors import ToolpinError
-from toolpin.formats.lockfiles import document, urls
+from toolpin.formats.lockfiles import document
 from toolpin.formats.lockfiles.document import Document
 from toolpin.formats.lockfiles.reader import EXPLICIT, GivenLock
 from toolpin.lockfile.model import Lock, Locked
@@ -23,7 +23,7 @@ def completed(source: GivenLock, lock: Lock, connection: Connection, index: str 
     """The same files, with their sizes, constraints and missing hashes from their channels."""
     data, parts = document.load_typed(lock.text), lock.all()
     listed = _listed(source, parts, connection)
-    entries = {one.get("pypi") or urls.as_url(one["conda"]): one for one in data["packages"]}
+    entries = {one.get("pypi") or document.as_url(one["conda"]): one for one in data["packages"]}
     for url, record in listed.items():
         if url in entries:
             _fill(entries[url], record, source.origin)
@@ -41,7 +41,7 @@ def _listed(
     wanted: dict[tuple[str, str], set[str]] = {}
     for locked in parts:
         for name, record in locked.conda.items():
-            wanted.setdefault((urls.channel_of(record.url), locked.platform), set()).add(name)
+            wanted.setdefault((document.channel_of(record.url), locked.platform), set()).add(name)
     found: dict[str, RepoDataRecord] = {}
     failures: dict[str, None] = {}
     with console.progress("Reading the packages' details from their channels"):
@@ -67,7 +67,7 @@ def _fill(entry: Document, record: RepoDataRecord, origin: Path) -> None:
                 hint="check the channel or mirror, and whether the file was edited",
             )
     details = {
-        "channel": urls.channel_of(record.url).rstrip("/"),
+        "channel": document.channel_of(record.url).rstrip("/"),
         "build_number": record.build_number,
         "depends": list(record.depends),
         "constrains": list(record.constrains),

@@ -10,7 +10,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from toolpin.errors import ToolpinError
-from toolpin.formats.lockfiles import urls
+from toolpin.formats.lockfiles import document
 from toolpin.formats.lockfiles.document import Document, load
 from toolpin.manifest.model import DEFAULT
 
@@ -71,8 +71,8 @@ def _from_conda(entry: Document) -> Document:
 def _conda_package(
     url: str, hashes: Mapping[str, str], platform: str, depends: list[str]
 ) -> Document:
-    url = urls.as_url(url)
-    if not (identity := urls.identity(url)):
+    url = document.as_url(url)
+    if not (identity := document.identity(url)):
         raise ValueError(f"`{url}` is not the URL of a conda package")
     package: Document = {"conda": url, "depends": depends, **_hashes(hashes, url)}
     package |= zip(("name", "version", "build"), identity, strict=True)
@@ -103,7 +103,7 @@ def _from_pip(entry: Document) -> Document:
 
 
 def _requirement(name: str, spec: str) -> str:
-    """conda-lock spells versions as Poetry does, of which pip's spelling is only a part."""
+    """conda-lock writes versions as Poetry does, of which pip's format is only a part."""
     try:
         return str(Requirement(f"{name}{'==' if spec[:1].isdigit() else ''}{spec}"))
     except InvalidRequirement:
@@ -176,4 +176,4 @@ def _channels(locations: Iterable[str], named: list[str]) -> list[str]:
         matches = (i for i, name in enumerate(named) if url.rstrip("/").endswith(name.rstrip("/")))
         return next(matches, len(named))
 
-    return sorted(dict.fromkeys(map(urls.channel_of, locations)), key=rank)
+    return sorted(dict.fromkeys(map(document.channel_of, locations)), key=rank)

@@ -1,9 +1,11 @@
-"""A `pixi.lock` as plain data, for the parts that py-rattler neither shows nor writes."""
+"""A `pixi.lock` as plain data, and what the URLs in it tell."""
 
+import re
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import rattler
 import yaml
@@ -28,10 +30,6 @@ def load_typed(text: str) -> Document:
 def dump(data: object) -> str:
     dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
     return str(yaml.dump(data, Dumper=dumper, sort_keys=False, width=2**20, allow_unicode=True))
-
-
-def to_lock(document: Document, origin: Path) -> Lock:
-    return Lock(dump(document), origin)
 
 
 def as_pixi_writes(text: str, origin: Path) -> Lock:
@@ -78,3 +76,20 @@ def require_among(what: str, name: str, present: Sequence[str], origin: object) 
 
 def _location(entry: Document) -> str:
     return str(next(iter(entry.values())))
+
+
+def as_url(location: str) -> str:
+    """pixi writes a package of a local channel as its path."""
+    return Path(location).as_uri() if Path(location).is_absolute() else location
+
+
+def channel_of(url: str) -> str:
+    """The channel that a conda package's URL lies in."""
+    return url.rsplit("/", 2)[0] + "/"
+
+
+def identity(url: str) -> tuple[str, str, str] | None:
+    """The name, version and build in a conda package's URL."""
+    file = unquote(url.partition("?")[0].rpartition("/")[2])
+    found = re.fullmatch(r"(.+)-([^-]+)-([^-]+)\.(?:conda|tar\.bz2)", file)
+    return (found[1], found[2], found[3]) if found and url.count("/") > 2 else None

@@ -9,7 +9,7 @@ from rattler import PackageRecord, RepoDataRecord
 
 from toolpin import console, credentials
 from toolpin.errors import ToolpinError, UsageError
-from toolpin.formats.lockfiles import conda_formats, document, graph, manifest_entries, urls
+from toolpin.formats.lockfiles import conda_formats, document, graph, manifest_entries
 from toolpin.formats.lockfiles.document import Document
 from toolpin.formats.lockfiles.reader import EXPLICIT
 from toolpin.host import detect
@@ -79,7 +79,7 @@ def _carries(kind: str, locked: Locked, name: str) -> bool:
 def _built_by_pixi(lock: Lock, parts: list[Locked]) -> list[str]:
     listed = document.load(lock.text)["environments"][parts[0].environment]["packages"]
     firsts = (next(iter(entry.items())) for one in parts for entry in listed[one.platform])
-    return [place for kind, place in firsts if kind != "pypi" and not urls.identity(place)]
+    return [place for kind, place in firsts if kind != "pypi" and not document.identity(place)]
 
 
 def _explicit(locked: Locked) -> str:
@@ -190,7 +190,7 @@ def _say_what_stays(manifest: Manifest, parts: list[Locked], kind: str) -> None:
     if lines := [f"{what}: {_listed(names)}" for what, names in stays.items() if names]:
         console.note("\n".join(["the format has no place for these", *lines]))
     places = [record.url for one in parts for record in one.conda.values()]
-    if local := [urls.channel_of(url) for url in places if url.startswith("file:")]:
+    if local := [document.channel_of(url) for url in places if url.startswith("file:")]:
         console.warn(f"the export names folders of this machine: {_listed(local)}")
     carried = [(one, name) for one in parts for name in one.pypi if _carries(kind, one, name)]
     if sources := [name for one, name in carried if name in one.source_packages]:

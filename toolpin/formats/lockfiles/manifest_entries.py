@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl
 import rattler
 
 from toolpin.errors import ToolpinError
-from toolpin.formats.lockfiles import urls
+from toolpin.formats.lockfiles import document
 from toolpin.formats.lockfiles.document import Document
 from toolpin.network.connection import Connection
 from toolpin.network.repodata import channel
@@ -60,7 +60,7 @@ def conda_value(
 ) -> Any:
     """Any version will do, since the lock fixes it; only the place has to be said."""
     listed = _channel_urls(environment)
-    place = urls.channel_of(record.url)
+    place = document.channel_of(record.url)
     if place in listed[1:]:
         return {"version": "*", "channel": channel_name(place, connection)}
     return {"url": record.url} if is_loose(record, environment) else "*"

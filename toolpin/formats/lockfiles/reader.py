@@ -56,5 +56,5 @@ def parse(data: bytes, origin: Path) -> GivenLock:
             lock = document.as_pixi_writes(clean, origin)
     else:
         convert = conda_formats.explicit if kind == EXPLICIT else conda_formats.conda_lock
-        lock = document.to_lock(convert(clean, origin), origin)
+        lock = Lock(document.dump(convert(clean, origin)), origin)
     return GivenLock(origin, kind, lock, clean != text)

@@ -18,7 +18,7 @@ from toolpin.locking import commit
 from toolpin.locking.target_defaults import with_defaults
 from toolpin.manifest import tool_table
 from toolpin.manifest.model import DEFAULT, Manifest
-from toolpin.pixi import default_index, name_map
+from toolpin.pixi import name_map, run
 from toolpin.resolver import reasons
 from toolpin.resolver.pins import read_toolchain
 from toolpin.toolchain import rules
@@ -42,7 +42,7 @@ def restore(
     environments = document.load(lock.text)["environments"].values()
     channels = (one["url"] for entry in environments for one in entry.get("channels") or [])
     pixi = workspace.pixi(list(dict.fromkeys(channels)))
-    index = default_index.default_index(pixi) if any(p.pypi for p in lock.all()) else None
+    index = run.default_index(pixi) if any(p.pypi for p in lock.all()) else None
     if source.format != PIXI:
         lock = complete.completed(source, lock, workspace.connection, index)
         found = _toolchains(root, source, lock, asked, earlier=found)
@@ -83,7 +83,7 @@ def _toolchains(
     parts = toolchains.for_building(lock.all())
     if not parts:
         raise ToolpinError(
-            f"`{source.origin}` holds no toolchain: it has no torch for {' or '.join(PLATFORMS)}",
+            f"`{source.origin}` has no toolchain: it has no torch for {' or '.join(PLATFORMS)}",
             hint="run the command without `--from`, then `toolpin add` the packages that you need",
         )
     for locked in parts:

@@ -1,4 +1,4 @@
-"""The toolchains that a lock holds, as the requests and pins that toolpin would have written."""
+"""The toolchains that a lock contains, as the requests and pins that toolpin would have written."""
 
 from dataclasses import dataclass, replace
 

@@ -130,9 +130,11 @@ def _add_spec(project: Project, line: Line) -> None:
             raise line.error(
                 "has extras, which conda packages lack", "move it under `- pip:`"
             ) from None
+        spec = None
+    if not spec or str(spec.version or "").lstrip("=")[:1].isalpha():
         raise line.error(
             "is not a conda package", "write it like `numpy`, `numpy=1.26` or `numpy<2`"
-        ) from None
+        )
     name, build = str(spec.name.normalized), spec.build or ""
     version = "" if spec.version in (None, "*") else str(spec.version)
     if channel := channel or (spec.channel and spec.channel.name) or "":

@@ -4,9 +4,11 @@ import re
 from collections import defaultdict
 
 from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 
 from toolpin.formats.projects import markers, names, request
 from toolpin.formats.projects.model import CPU, Adopted, Build, Project, Want, Weight, add_once
+from toolpin.toolchain import packages
 from toolpin.toolchain.request import parse_request
 
 _CUDA_ROLES = {"selector": Weight.SELECTOR, "nvcc": Weight.NVCC, "toolkit": Weight.TOOLKIT}
@@ -27,7 +29,7 @@ def adopt(project: Project) -> Adopted:
             project.builds.append(Build(want.line, CPU, Weight.SELECTOR))
         elif role:
             parts[role].append(want)
-        elif name := names.companion(want):
+        elif name := packages.companion(want.name):
             companions[name].append(want)
         elif not want.source and (why := names.why_dropped(want)):
             project.drop(want.line, why)
@@ -98,12 +100,12 @@ def _add_packages(project: Project, wants: list[Want]) -> None:
     groups: dict[tuple[bool, str, str], list[Want]] = defaultdict(list)
     for want in wants:
         if not want.constraint:
-            name = want.name if want.conda else names.key(want.name) or want.source
+            name = want.name if want.conda else canonicalize_name(want.name) or want.source
             groups[want.conda, name, str(want.marker)].append(want)
     for want in wants:
         if want.constraint:
-            keys = [key for key in groups if key[:2] == (False, names.key(want.name))]
-            # A constraint that holds only sometimes cannot narrow a line that holds always.
+            keys = [key for key in groups if key[:2] == (False, canonicalize_name(want.name))]
+            # A constraint that contains only sometimes cannot narrow a line that holds always.
             keys = [key for key in keys if want.marker is None or key[2] == str(want.marker)]
             for key in keys:
                 groups[key].append(want)

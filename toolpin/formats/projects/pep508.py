@@ -1,4 +1,4 @@
-"""One requirement in any spelling that pip takes: by name, by URL or by path."""
+"""One requirement in any format that pip takes: by name, by URL or by path."""
 
 import re
 from dataclasses import replace
@@ -10,6 +10,7 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from toolpin.formats.projects import names, sources
 from toolpin.formats.projects.model import Line, Project, Want
+from toolpin.toolchain import packages
 
 _NAMED = re.compile(r"([A-Za-z0-9][\w.-]*)\s*(?:\[([^\]]*)\])?\s*@\s*(?=[\w+]+:|[./~])(.+)")
 _LOCATION = re.compile(r"[a-z+]+://|file:|[./~]|[\w.-]+[/\\]|\S+\.(whl|zip|tar\.gz)(\[.*\])?$")
@@ -78,7 +79,9 @@ def located(project: Project, want: Want, location: str, editable: bool = False)
     want = replace(want, name=want.name or name, version="", exact=False)
     by_name = replace(want, version=f"=={version}" if version else "", exact=True, changed=True)
     # pip freeze prints conda's packages with the folder in which they were built.
-    if want.name and (_CONDA_BUILD.match(location) or names.role(want) or names.companion(want)):
+    if want.name and (
+        _CONDA_BUILD.match(location) or names.role(want) or packages.companion(want.name)
+    ):
         return by_name
     if location.startswith("file:") or "://" not in location:
         path = sources.existing_path(project, line, location)

@@ -4,7 +4,9 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from toolpin.formats.projects import markers, names, sources
+from packaging.utils import canonicalize_name
+
+from toolpin.formats.projects import markers, sources
 from toolpin.formats.projects.model import Line, Project, Want
 from toolpin.formats.projects.pep508 import located, parse_marker, parse_want
 from toolpin.formats.projects.toml_document import Document
@@ -14,7 +16,7 @@ OPTIONAL = "optional dependencies and groups are left out"
 
 def read(project: Project, document: Document) -> None:
     # Beside `project.dependencies`, Poetry's table only says more about the same packages.
-    standard = {names.key(want.name) for want in project.wants if not want.conda}
+    standard = {canonicalize_name(want.name) for want in project.wants if not want.conda}
     used = set()
     for name, value in document.get(document.root, "tool.poetry.dependencies", dict).items():
         entries = [{"version": value}] if isinstance(value, str) else value
@@ -30,7 +32,7 @@ def read(project: Project, document: Document) -> None:
                 want = _want(project, document, line, name, entry)
                 if any(markers.applies(want, setting) for setting in markers.settings(None)):
                     used.add(document.get(entry, "source", str))
-                if want.version or want.source or names.key(name) not in standard:
+                if want.version or want.source or canonicalize_name(name) not in standard:
                     project.wants.append(want)
     for source in document.each(document.root, "tool.poetry.source", dict):
         if not (url := document.get(source, "url", str)):

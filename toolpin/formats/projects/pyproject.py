@@ -3,8 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
+from packaging.utils import canonicalize_name
+
 from toolpin import files
-from toolpin.formats.projects import markers, names, poetry, requirements_txt, sources
+from toolpin.formats.projects import markers, poetry, requirements_txt, sources
 from toolpin.formats.projects.model import Project, Want
 from toolpin.formats.projects.pep508 import located, parse_marker, parse_want
 from toolpin.formats.projects.toml_document import Document
@@ -55,7 +57,9 @@ def read(project: Project, text: str) -> None:
 def _with_source(project: Project, document: Document, want: Want, used: set[str]) -> Want:
     """`want` as `tool.uv.sources` redirects it on Linux. Adds the index it takes to `used`."""
     table = document.get(document.root, "tool.uv.sources", dict)
-    key = next((key for key in table if names.key(key) == names.key(want.name)), None)
+    key = next(
+        (key for key in table if canonicalize_name(key) == canonicalize_name(want.name)), None
+    )
     choices = document.listed(table[key], dict, key) if key else []
     for setting in markers.settings(None):
         for source in choices:
@@ -82,7 +86,9 @@ def _member(project: Project, document: Document, want: Want) -> str:
     for pattern in document.each(document.root, "tool.uv.workspace.members", str):
         for path in sorted(folder.glob(f"{pattern.strip('/')}/pyproject.toml")):
             member = Document(path, files.read_text(path))
-            if names.key(member.get(member.root, "project.name", str)) == names.key(want.name):
+            if canonicalize_name(member.get(member.root, "project.name", str)) == canonicalize_name(
+                want.name
+            ):
                 return str(path.parent.absolute())
     raise want.line.error(
         "is not among the members of this file's uv workspace",

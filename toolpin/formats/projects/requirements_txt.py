@@ -98,7 +98,7 @@ def _options(line: Line, text: str) -> Iterator[tuple[str, str, str]]:
         elif name not in _WITH_VALUE:
             hint = did_you_mean(word, (*_WITH_VALUE, *_SWITCHES)) if word[:2] == "--" else None
             raise line.error(
-                "holds something that is not an option of a requirements file",
+                "contains something that is not an option of a requirements file",
                 hint or "write one requirement or one option on each line",
             )
         elif value := value or next(words, ""):

@@ -29,14 +29,14 @@ def without_credentials(url: str) -> str:
 
 
 def checked_url(line: Line, url: str) -> str:
-    """`url` as a manifest may hold it."""
+    """`url` as a manifest may contain it."""
     url = without_credentials(url)
     if variable := re.search(r"\$\{\w+\}", url):
         raise line.error(f"depends on the variable `{variable[0]}`", "write its value in its place")
     try:
         urlsplit(url)
     except ValueError:
-        raise line.error("holds a malformed URL", "correct the URL") from None
+        raise line.error("contains a malformed URL", "correct the URL") from None
     return url
 
 

@@ -1,11 +1,17 @@
-"""A locked toolchain in words and in JSON: what `init` and `info` print."""
+"""A locked environment in words and in JSON: what `init` and `info` print. Nothing is written."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from toolpin import console
-from toolpin.lockfile.check import toolchain_of
+from toolpin.activation import install_record
+from toolpin.errors import ToolpinError
+from toolpin.host import detect
+from toolpin.install.prefix import planned_prefix
+from toolpin.lockfile.check import request_mismatch, toolchain_of, with_toolchains
 from toolpin.lockfile.model import Locked
+from toolpin.locking import pixi_lock
 from toolpin.manifest import tool_table
 from toolpin.manifest.model import Manifest
 from toolpin.toolchain import facts, rules
@@ -13,6 +19,7 @@ from toolpin.toolchain.arch import arch_list
 from toolpin.toolchain.model import TITLES, Target, Toolchain
 from toolpin.toolchain.request import Request
 from toolpin.toolchain.versions import minor
+from toolpin.workspace.model import Workspace
 
 
 @dataclass(frozen=True)
@@ -74,3 +81,44 @@ def describe(manifest: Manifest, locked: Locked) -> Description:
             key = next((key for key in recorded if f"{key}.".startswith(wanted)), None)
             why[part] = manifest.strings(recorded, key) if key else ["pinned by hand"]
     return Description(locked, toolchain, tool_table.request(manifest, owner), why)
+
+
+@dataclass(frozen=True)
+class Status:
+    manifest: Path
+    prefix: Path
+    installed: bool
+    lock_is_current: bool
+    description: Description
+    mismatch: ToolpinError | None
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "manifest": str(self.manifest),
+            "prefix": str(self.prefix),
+            "installed": self.installed,
+            "lock_is_current": self.lock_is_current,
+            **self.description.to_json(),
+        }
+
+
+def status(workspace: Workspace, environment: str | None) -> Status:
+    manifest, name = workspace.manifest, workspace.environment_name(environment)
+    tool_table.request(manifest, tool_table.require_owner(manifest, name))
+    lock = workspace.lock
+    pairs = with_toolchains(manifest, lock) if lock else []
+    parts = [locked for locked, _ in pairs if locked.environment == name]
+    if not parts:
+        raise ToolpinError(f"`{name}` is not locked yet", hint="run `toolpin install`")
+    locked = next((one for one in parts if one.platform == detect.conda_platform()), parts[0])
+    installed = install_record.load(workspace, name)
+    chosen = describe(manifest, locked)
+    return Status(
+        manifest=manifest.path,
+        prefix=installed.prefix if installed else planned_prefix(workspace, name),
+        installed=installed is not None,
+        lock_is_current=bool(installed and installed.lock_checked)
+        or pixi_lock.is_up_to_date(workspace),
+        description=chosen,
+        mismatch=request_mismatch(manifest, locked, chosen.request),
+    )

@@ -1,4 +1,4 @@
-"""`toolpin cache`."""
+"""`cache` and `ci`."""
 
 import os
 
@@ -14,11 +14,11 @@ from toolpin.cli._options import environment_option, example, json_option, print
     short_help="Name, find and trim the cache, as for CI.",
     epilog=example("toolpin cache key", "toolpin cache clean --dry-run"),
 )
-def command() -> None:
+def cache_command() -> None:
     """The cache contains pixi, packages and compiled kernels. With it, nothing is downloaded."""
 
 
-@command.command("key", epilog=example("toolpin cache key", "toolpin cache key --kernels"))
+@cache_command.command("key", epilog=example("toolpin cache key", "toolpin cache key --kernels"))
 @click.option(
     "--kernels",
     is_flag=True,
@@ -34,8 +34,7 @@ def key(kernels: bool, platform: str | None, environment: str | None, as_json: b
 
     It is the same on any machine and in any folder, and needs no install and no network.
     """
-    from toolpin.ci.cache_key import packages_key, select
-    from toolpin.ci.kernels_key import kernels_key
+    from toolpin.ci.cache_key import kernels_key, packages_key, select
 
     locked = select(workspace := _workspace.require(), environment, platform)
     text = (kernels_key if kernels else packages_key)(workspace.manifest, locked)
@@ -45,7 +44,7 @@ def key(kernels: bool, platform: str | None, environment: str | None, as_json: b
         click.echo(text)
 
 
-@command.command("dir", epilog=example('du -sh "$(toolpin cache dir)"'))
+@cache_command.command("dir", epilog=example('du -sh "$(toolpin cache dir)"'))
 @click.option("--kernels", is_flag=True, help="Print the folder of compiled kernels instead.")
 @click.option("-e", "--environment", hidden=True, expose_value=False)  # All share the cache.
 @json_option
@@ -65,7 +64,7 @@ def directory(kernels: bool, as_json: bool) -> None:
         click.echo(os.fsencode(folder))
 
 
-@command.command("clean", epilog=example("toolpin cache clean --dry-run"))
+@cache_command.command("clean", epilog=example("toolpin cache clean --dry-run"))
 @click.option("--dry-run", is_flag=True, help="List what would be removed, and remove nothing.")
 @click.option("--linked", is_flag=True, help="Also remove what other environments link to.")
 @click.option("-e", "--environment", metavar="ENV", help="Keep only what this environment needs.")
@@ -92,3 +91,38 @@ def clean(dry_run: bool, linked: bool, environment: str | None, as_json: bool) -
         console.note(f"installed environments link to another {cache_clean.summary(result.linked)}")
     if result.denied:
         console.note(f"not yours to remove: {cache_clean.summary(result.denied)}")
+
+
+_EXAMPLE = example(
+    "mkdir -p .github/workflows", "toolpin ci github > .github/workflows/toolpin.yml"
+)
+
+
+@click.group("ci", short_help="Print a workflow that builds the kernels.", epilog=_EXAMPLE)
+def ci_command() -> None:
+    """Print a CI workflow for this workspace."""
+
+
+@ci_command.command("github", epilog=_EXAMPLE)
+@click.option(
+    "--toolpin",
+    "spec",
+    metavar="SPEC",
+    help="Make the workflow install toolpin from SPEC: a git URL, a wheel's URL, or a path "
+    "in the repository. Default: where this toolpin came from.",
+)
+@click.option(
+    "--platform", metavar="NAME", help="Use the lock of this platform. Default: this machine's."
+)
+@environment_option
+def github(spec: str | None, platform: str | None, environment: str | None) -> None:
+    """Print a GitHub Actions workflow.
+
+    It restores the cache, installs the lock, runs `doctor`, builds and uploads the wheel, and
+    saves the cache. It needs no GPU.
+    """
+    from toolpin.ci.cache_key import select
+    from toolpin.ci.github import github_workflow
+
+    locked = select(workspace := _workspace.require(), environment, platform)
+    click.echo(github_workflow(workspace.manifest, locked, spec).encode(), nl=False)

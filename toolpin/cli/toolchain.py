@@ -1,4 +1,4 @@
-"""`toolpin init`."""
+"""`init`, `matrix` and `info`."""
 
 import os
 from pathlib import Path
@@ -8,12 +8,18 @@ import click
 
 from toolpin import console
 from toolpin.cli import _completions, _workspace
-from toolpin.cli._options import environment_option, example, request_options
+from toolpin.cli._options import (
+    environment_option,
+    example,
+    json_option,
+    print_json,
+    request_options,
+)
 from toolpin.errors import UsageError
 
 if TYPE_CHECKING:
     from toolpin.formats.init import GivenFile
-    from toolpin.install.summary import Description
+    from toolpin.install.info import Description
     from toolpin.workspace.model import Workspace
 
 
@@ -47,7 +53,7 @@ if TYPE_CHECKING:
     "pixi.lock, conda-lock.yml or @EXPLICIT file contains.",
 )
 @environment_option
-def command(
+def init_command(
     folder: Path | None,
     environment: str | None,
     channel: tuple[str, ...],
@@ -60,10 +66,9 @@ def command(
     In a workspace that has a toolchain, the flags change that part of the request.
     """
     from toolpin.formats.init import GivenFile, channel_name, initialise
-    from toolpin.install.summary import describe
+    from toolpin.install.info import describe
     from toolpin.lockfile.check import with_toolchains
-    from toolpin.toolchain.refusal import Refusal
-    from toolpin.toolchain.request import parse_request
+    from toolpin.toolchain.request import Refusal, parse_request
     from toolpin.workspace.model import Workspace
 
     name, here = "default" if environment is None else environment, _workspace.here()
@@ -138,3 +143,71 @@ def _report(workspace: "Workspace", chosen: "Description", *, is_given: bool) ->
             if is_given
             else "describe yours with `--gpu` and `--driver`, or do without one with `--cpu`"
         )
+
+
+@click.command(
+    "matrix",
+    short_help="List the toolchains that can be locked.",
+    epilog=example("toolpin matrix --gpu v100 --driver 535", "toolpin matrix --cpu"),
+)
+@request_options
+@json_option
+def matrix_command(channel: tuple[str, ...], as_json: bool, **flags: Any) -> None:
+    """List the toolchains that can be locked for a target, best first. Writes nothing."""
+    from toolpin.formats.init import channel_name
+    from toolpin.locking.matrix import lockable
+    from toolpin.toolchain.arch import arch_list
+    from toolpin.toolchain.request import parse_request
+    from toolpin.workspace.model import Workspace
+
+    here = _workspace.here()
+    workspace = _workspace.nearest() or Workspace.at(here)
+    channels = [channel_name(one, here) for one in channel]
+    request, found = lockable(workspace, parse_request(flags), channels)
+    if as_json:
+        rows = [{"platform": platform, **toolchain.to_json()} for platform, toolchain in found]
+        print_json({"request": request.to_table(), "toolchains": rows})
+        return
+    if not request.cpu:
+        console.say(f"For architectures {arch_list(request.archs)}; `--cpu` lists the CPU builds")
+    table: list[tuple[str, ...]] = [("torch", "built for", "nvcc", "g++", "Python", "platform")]
+    for platform, one in found:
+        kind = f"CUDA {one.torch_cuda}" if one.torch_cuda else "CPU"
+        parts = (one.torch, kind, one.nvcc, one.gcc, one.python, platform)
+        table.append(tuple(part or "-" for part in parts))
+    for row in table:
+        click.echo("".join(f"{cell:<11}" for cell in row).rstrip())
+
+
+@click.command(
+    "info",
+    short_help="Show the toolchain and why it was chosen.",
+    epilog=example("toolpin info", "toolpin info -e cpu --json"),
+)
+@json_option
+@environment_option
+def info_command(environment: str | None, as_json: bool) -> None:
+    """Show the locked toolchain, and why each part was chosen. Installs nothing."""
+    from toolpin.install.info import status
+
+    found = status(_workspace.require(), environment)
+    chosen = found.description
+    if as_json:
+        print_json(found.to_json())
+        return
+    state = "installed" if found.installed else "not installed"
+    for label, value in (
+        ("Manifest", found.manifest),
+        ("Environment", f"{chosen.locked.environment} ({state})"),
+        ("Prefix", found.prefix),
+    ):
+        click.echo(console.wrap(console.printable(f"{label}: {value}"), rest="  "))
+    click.echo(chosen.target_lines())
+    click.echo(chosen.table(reasons=True))
+    if not found.lock_is_current:
+        console.warn("`pixi.lock` is out of date; the next `toolpin install` updates it")
+    if found.mismatch:
+        console.warn(f"{found.mismatch.message}; {found.mismatch.hint}")
+    for finding in chosen.findings:
+        report = console.note if finding.severity == "note" else console.warn
+        report(f"{finding.evidence}; {finding.fix}")

@@ -1,0 +1,123 @@
+"""`add`, `remove`, `update` and `lock`."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+import click
+
+from toolpin import console
+from toolpin.cli import _workspace
+from toolpin.cli._options import environment_option, example, json_option, print_json
+
+if TYPE_CHECKING:
+    from toolpin.lockfile.changes import Change
+
+dry_run_option = click.option(
+    "-n", "--dry-run", is_flag=True, help="Show the changes, but write no file."
+)
+
+
+def report(changes: "list[Change]", as_json: bool, dry_run: bool = False) -> None:
+    from toolpin.lockfile.changes import render
+
+    if as_json:
+        print_json({"changes": [asdict(change) for change in changes]})
+    elif changes:
+        click.echo(render(changes))
+    if dry_run:
+        console.say("Nothing was written" if changes else "No package would change")
+    else:
+        console.say("Updated pixi.lock" if changes else "No package changed")
+
+
+@click.command(
+    "add",
+    short_help="Add dependencies.",
+    epilog=example(
+        "toolpin add torchvision pytest",
+        "toolpin add --pypi deepspeed ./my_extension",
+    ),
+)
+@click.argument("specs", metavar="SPEC...", nargs=-1, required=True)
+@click.option(
+    "--pypi", is_flag=True, help="Take them from PyPI, a URL or a local path, not from conda."
+)
+@click.option(
+    "--editable", is_flag=True, help="Install a local path in place, so that edits take effect."
+)
+@json_option
+@environment_option
+def add_command(
+    specs: tuple[str, ...], pypi: bool, editable: bool, as_json: bool, environment: str | None
+) -> None:
+    """Add dependencies and lock them. The toolchain stays as it is.
+
+    They are added to every environment, or with -e to that one alone.
+    """
+    from toolpin.locking import commands
+
+    workspace, here = _workspace.require(), _workspace.here()
+    report(commands.add(workspace, specs, environment, here, pypi=pypi, editable=editable), as_json)
+
+
+@click.command("remove", short_help="Remove dependencies.", epilog=example("toolpin remove pytest"))
+@click.argument("names", metavar="NAME...", nargs=-1, required=True)
+@click.option("--pypi", is_flag=True, help="Remove them only from the PyPI dependencies.")
+@json_option
+@environment_option
+def remove_command(
+    names: tuple[str, ...], pypi: bool, as_json: bool, environment: str | None
+) -> None:
+    """Take dependencies out of the manifest and the lock."""
+    from toolpin.locking import commands
+
+    report(commands.remove(_workspace.require(), names, environment, pypi), as_json)
+
+
+@click.command(
+    "update",
+    short_help="Move to newer versions.",
+    epilog=example("toolpin update --dry-run", "toolpin update numpy"),
+)
+@click.argument("names", metavar="[NAME]...", nargs=-1)
+@dry_run_option
+@json_option
+@environment_option
+def update_command(
+    names: tuple[str, ...], dry_run: bool, as_json: bool, environment: str | None
+) -> None:
+    """Move packages to the newest versions that fit, and print what changed.
+
+    With no names, the toolchain is chosen again too, for the same request and target.
+    """
+    from toolpin.locking import commands
+
+    report(commands.update(_workspace.require(), names, environment, dry_run), as_json, dry_run)
+
+
+@click.command(
+    "lock",
+    short_help="Bring the lock up to date, or check it.",
+    epilog=example("toolpin lock --check"),
+)
+@click.option(
+    "--check", is_flag=True, help="Write nothing; fail if the lock is out of date or breaks a rule."
+)
+@dry_run_option
+@json_option
+@environment_option
+def lock_command(check: bool, dry_run: bool, as_json: bool, environment: str | None) -> None:
+    """Lock what the manifest says, changing as little as possible.
+
+    One lock contains every environment, so all of them are covered.
+    """
+    from toolpin.locking import commands
+
+    workspace = _workspace.require()
+    if not check:
+        report(commands.lock(workspace, environment, dry_run), as_json, dry_run)
+        return
+    commands.check(workspace, environment)
+    if as_json:
+        print_json({"changes": []})
+    console.say("The lock satisfies the manifest and the rules")

@@ -1,0 +1,137 @@
+"""`build`, `bench` and `new`."""
+
+import os
+from pathlib import Path
+
+import click
+
+from toolpin import console
+from toolpin.cli import _completions, _workspace
+from toolpin.cli._options import environment_option, example, json_option, lock_mode_options
+from toolpin.workspace.lock_mode import LockMode
+
+
+@click.command("build", epilog=example("toolpin build", "toolpin build fused_adam --wheel dist"))
+@click.argument("recipes", nargs=-1, metavar="[RECIPE]...", shell_complete=_completions.recipes)
+@click.option(
+    "--wheel",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Also write a wheel that needs only torch, and print its path.",
+)
+@click.option("--rebuild", is_flag=True, help="Compile even what is up to date or in the cache.")
+@lock_mode_options
+def build_command(
+    environment: str | None,
+    mode: LockMode,
+    recipes: tuple[str, ...],
+    wheel: Path | None,
+    rebuild: bool,
+) -> None:
+    """Build kernels into the environment.
+
+    Each recipe becomes `toolpin_kernels.<name>`. With no names, this builds toolpin's own
+    recipes and those in the workspace's `recipes/` folder. It needs no GPU.
+    """
+    from toolpin.kernels.build import build, environment_for
+    from toolpin.kernels.wheel import write_wheel
+
+    result = build(
+        environment_for(_workspace.require(), environment, mode, recipes), recipes, rebuild=rebuild
+    )
+    for name in result.recipes:
+        state = "From the cache:" if name in result.restored else "Up to date:"
+        state = "Built" if name in result.compiled else state
+        console.say(f"{state} toolpin_kernels.{name}")
+    if wheel:
+        click.echo(write_wheel(result.contents, wheel, result.bound_to))
+
+
+@click.command(
+    "bench",
+    epilog=example(
+        "toolpin bench --quick",
+        "toolpin bench cpu_adam --case gpt2-124m/fp32 --json > old.json",
+        "toolpin bench cpu_adam --compare old.json --html report.html",
+    ),
+)
+@click.argument("recipes", nargs=-1, metavar="[RECIPE]...", shell_complete=_completions.recipes)
+@click.option(
+    "--case",
+    "cases",
+    multiple=True,
+    metavar="NAME[/DTYPE]",
+    help="Run only this case. Can be repeated.",
+)
+@click.option("--quick", is_flag=True, help="Take few samples, of the small cases.")
+@json_option
+@click.option(
+    "--html",
+    metavar="[FILE]",
+    is_flag=False,
+    flag_value="-",
+    help="Write a self-contained page with charts, to FILE or to stdout.",
+)
+@click.option("--compare", metavar="OLD.json", help="Show what changed since that report.")
+@click.option("--show", metavar="FILE.json", help="Read that report instead of measuring.")
+@lock_mode_options
+def bench_command(
+    environment: str | None,
+    mode: LockMode,
+    recipes: tuple[str, ...],
+    cases: tuple[str, ...],
+    quick: bool,
+    as_json: bool,
+    **paths: str | None,
+) -> int:
+    """Build, check and time kernels.
+
+    Each kernel is checked against a float64 reference, then timed beside its baselines and the
+    limit that memory bandwidth sets. A wrong result exits with 1. Without a GPU, CUDA kernels
+    are built but not run.
+    """
+    from toolpin.kernels.bench import run_benchmark, show_report
+    from toolpin.kernels.build import build, environment_for
+
+    arguments = [f"--case={case}" for case in cases]
+    if quick:
+        arguments.append("--quick")
+    if as_json:
+        arguments.append("--json")
+    for flag, path in paths.items():
+        if path is not None:
+            arguments.append(f"--{flag}={path if path == '-' else os.path.abspath(path)}")
+    if paths["show"] is not None:
+        return show_report(arguments)
+    active = environment_for(_workspace.require(), environment, mode, recipes)
+    built = build(active, recipes)
+    return run_benchmark(active, [*(recipes or built.recipes), *arguments])
+
+
+@click.command(
+    "new",
+    short_help="Start a kernel of your own.",
+    epilog=example("toolpin new my_kernel && toolpin bench my_kernel"),
+)
+@click.argument("name")
+@click.option(
+    "--kind",
+    type=click.Choice(["c", "torch"]),
+    default="c",
+    help="Write a C interface that works with every torch (c, the default), or a pybind11 "
+    "extension (torch).",
+)
+@click.option("--cpu", is_flag=True, help="Write no CUDA code, even in a CUDA workspace.")
+@environment_option
+def new_command(name: str, kind: str, cpu: bool, environment: str | None) -> None:
+    """Write a recipe into the workspace's recipes/, with a reference and a benchmark."""
+    from toolpin.kernels.catalog import Catalog
+    from toolpin.kernels.scaffold import scaffold
+    from toolpin.manifest import tool_table
+
+    workspace = _workspace.require()
+    manifest, chosen = workspace.manifest, workspace.environment_name(environment)
+    request = tool_table.request(manifest, tool_table.require_owner(manifest, chosen))
+    folder = scaffold(Catalog(manifest.root), name, kind, cuda=not (cpu or request.cpu))
+    console.say(f"Wrote `{folder}`")
+    console.hint(f"`toolpin bench {name}` builds, checks and times it")

@@ -1,0 +1,189 @@
+"""`verify`, `diff`, `export`, `pack` and `unpack`."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from toolpin import console
+from toolpin.cli import _workspace
+from toolpin.cli._options import (
+    environment_option,
+    example,
+    json_option,
+    lock_mode_options,
+    print_json,
+)
+from toolpin.errors import ToolpinError
+from toolpin.workspace.lock_mode import LockMode
+
+
+@click.command(
+    "verify",
+    short_help="Compare the environment with the lock.",
+    epilog=example("toolpin verify", "toolpin verify --repair"),
+)
+@click.option(
+    "--repair", is_flag=True, help="Fix the environment and its caches, and delete extra files."
+)
+@environment_option
+@click.option("--offline", is_flag=True, help="Repair without network. [env: TOOLPIN_OFFLINE]")
+@json_option
+def verify_command(repair: bool, environment: str | None, offline: bool, as_json: bool) -> None:
+    """Find edited, missing and extra files and packages, and exit 1 if there are any.
+
+    Without --repair, nothing is changed and no network is used.
+    """
+    from toolpin.verify import commands
+    from toolpin.verify.model import count
+
+    workspace = _workspace.require()
+    if repair:
+        report = commands.repair(workspace, environment, offline=offline)
+    else:
+        report = commands.verify(workspace, environment)
+    if as_json:
+        print_json(report.to_json())
+    else:
+        for line in report.lines():
+            click.echo(console.wrap(line, rest="    "))
+    name = report.environment
+    if report.problems:
+        again = "toolpin verify --repair" + ("" if name == "default" else f" -e {name}")
+        raise ToolpinError(
+            f"`{name}` {'still ' * repair}differs from the lock: "
+            + count(len(report.problems), "problem"),
+            hint=f"delete `{report.prefix}` and run `{again}` again"
+            if repair
+            else f"`{again}` restores it, and deletes whatever is extra",
+        )
+    checked = f"{count(report.packages, 'package')}, {count(report.files, 'file')}"
+    console.say(f"`{name}` matches the lock: {checked}")
+
+
+@click.command(
+    "diff",
+    short_help="Compare two locks, toolchain first.",
+    epilog=example(
+        "toolpin diff HEAD~1",
+        "toolpin diff main:train/pixi.lock ../other",
+        "toolpin diff pixi.lock conda-lock.yml -e cpu --exit-code",
+    ),
+)
+@click.argument("first", metavar="[A]", default="HEAD")
+@click.argument("second", metavar="[B]", required=False)
+@click.option("--platform", metavar="NAME", help="Compare this platform alone.")
+@click.option("--exit-code", is_flag=True, help="Exit with 1 if the two differ.")
+@json_option
+@environment_option
+def diff_command(
+    first: str,
+    second: str | None,
+    platform: str | None,
+    exit_code: bool,
+    as_json: bool,
+    environment: str | None,
+) -> int:
+    """Show what changes from the lock A to the lock B.
+
+    Each is a pixi.lock, a conda-lock.yml, an @EXPLICIT file, a folder with a lock, a git revision,
+    or REVISION:PATH. A defaults to HEAD, and B to this workspace's lock.
+    """
+    from toolpin.formats.lockfiles.diff import compare
+    from toolpin.lockfile.changes import render
+
+    workspace, here = _workspace.nearest(), Path()
+    changes = compare(
+        workspace.root if workspace else here, here, first, second, environment, platform
+    )
+    if as_json:
+        print_json({"changes": [asdict(change) for change in changes]})
+    elif changes:
+        click.echo(render(changes))
+    else:
+        console.say("Both contain the same packages")
+    return int(exit_code and bool(changes))
+
+
+@click.command(
+    "export",
+    short_help="Print the lock for conda-lock or micromamba.",
+    epilog=example(
+        "toolpin export conda-lock > conda-lock.yml",
+        "toolpin export explicit -e cpu --platform linux-64 > cpu.txt",
+    ),
+)
+@click.argument("kind", metavar="FORMAT", type=click.Choice(["conda-lock", "explicit"]))
+@click.option("--platform", metavar="NAME", multiple=True, help="Export this platform alone.")
+@click.option(
+    "--frozen",
+    is_flag=True,
+    help="Use the lock as it is, even if out of date. [env: TOOLPIN_FROZEN]",
+)
+@environment_option
+def export_command(
+    kind: str, platform: tuple[str, ...], frozen: bool, environment: str | None
+) -> None:
+    """Print one environment's locked packages. FORMAT is conda-lock or explicit.
+
+    What the format cannot carry is named on stderr. Nothing is solved, installed or changed.
+    """
+    from toolpin import variables
+    from toolpin.formats.lockfiles.export import export
+
+    frozen = frozen or bool(variables.turning_on("frozen"))
+    click.echo(export(_workspace.require(), kind, environment, platform, frozen), nl=False)
+
+
+@click.command(
+    "pack",
+    short_help="Write one archive for a machine with no network.",
+    epilog=example("toolpin build && toolpin pack env.tar --include train.py"),
+)
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@click.option("--all", "everything", is_flag=True, help="Pack every environment with a toolchain.")
+@click.option(
+    "--include",
+    metavar="PATH",
+    multiple=True,
+    type=click.Path(path_type=Path),
+    help="Also pack this file or folder of the workspace.",
+)
+@lock_mode_options
+def pack_command(
+    environment: str | None, mode: LockMode, file: Path, everything: bool, include: tuple[Path, ...]
+) -> None:
+    """Write FILE, from which `toolpin unpack` makes this workspace with no network.
+
+    It contains pixi, the locked conda and PyPI packages, the kernels that are built, the manifest
+    and lock, activation scripts, `recipes/` and local packages.
+    """
+    from toolpin.pack.packing import pack
+
+    if everything and environment:
+        raise click.UsageError("`--all` and `--environment` cannot be combined")
+    if str(file) == "-":
+        raise click.UsageError("an archive cannot go to standard output; name a file")
+    index = pack(_workspace.require(), environment, mode, file, include, everything=everything)
+    console.say(f"Packed {index.summary()} into `{file}`, {console.size(file.stat().st_size)}")
+
+
+@click.command(
+    "unpack",
+    short_help="Make a workspace from an archive of `pack`.",
+    epilog=example("toolpin unpack env.tar project && cd project && toolpin run python"),
+)
+@click.argument("file", type=click.Path(path_type=Path))
+@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+def unpack_command(file: Path, folder: Path) -> None:
+    """Make an installed workspace in DIR, new or empty, from what `toolpin pack` wrote.
+
+    This needs no network and no pixi. Every package is checked against the lock first. The
+    workspace keeps pixi and its package cache in `DIR/.pixi`.
+    """
+    from toolpin.pack.unpacking import unpack
+
+    index = unpack(file, folder)
+    console.say(f"Unpacked {index.summary()} into `{folder}`")
+    if "default" not in index.environments:
+        console.note(f"`default` was not packed, so give commands `-e {min(index.environments)}`")
