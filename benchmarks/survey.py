@@ -140,7 +140,7 @@ def discover() -> list[Row]:
     channels = Channels(["conda-forge"], conda_platform(), Workspace.at(Path.cwd()).connection)
     rows = {
         Row(minor(torch.version), torch.cuda)
-        for torch in Resolver(channels).torches
+        for torch in Resolver(channels).torches("conda")
         if release(torch.version) >= release(OLDEST)
     }
     return sorted(rows, key=lambda r: (not r.cuda, release(r.torch), release(r.cuda or "")))

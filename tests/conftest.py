@@ -34,10 +34,12 @@ def no_gpu(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def outer_environment(no_gpu):
+def outer_environment(no_gpu, tmp_path_factory):
     kept = {name: value for name, value in os.environ.items() if name not in _OUTER}
     # The other worker has the other core, and OpenMP's threads would spin while they wait for it.
-    return {**kept, "PATH": no_gpu, "OMP_NUM_THREADS": "1"}
+    kept |= {"PATH": no_gpu, "OMP_NUM_THREADS": "1"}
+    # No test asks PyTorch's own index. Those that need one serve it themselves.
+    return kept | {"TOOLPIN_TORCH_INDEX": tmp_path_factory.mktemp("no-torch-index").as_uri()}
 
 
 @pytest.fixture(scope="session")

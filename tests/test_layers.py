@@ -11,9 +11,9 @@ import pytest
 ROOT = Path(__file__).parents[1]
 # Top to bottom. The modules directly in `toolpin/` come last, except for the entry point.
 LAYERS = [
-    *("__main__", "cli", "diagnose", "pack", "ci", "kernels", "verify", "formats", "install"),
-    *("activation", "locking", "workspace", "pixi", "lockfile", "manifest", "resolver"),
-    *("network", "host", "toolchain"),
+    *("__main__", "cli", "diagnose", "pack", "ci", "kernels", "verify", "formats"),
+    *("environment", "locking", "pypi", "install", "extensions", "activation", "workspace"),
+    *("pixi", "lockfile", "manifest", "resolver", "network", "host", "toolchain"),
 ]
 RUN_INSIDE = ("toolpin.diagnose.doctor.inside.", "toolpin.kernels.torch_probe")
 
@@ -87,5 +87,5 @@ def test_only_the_command_line_looks_at_the_working_folder():
 
 def test_no_package_is_crowded():
     modules = (path for path in ROOT.glob("toolpin/**/*.py") if path.stem != "__init__")
-    sizes = Counter(path.parent.name for path in modules)
-    assert [name for name, size in sizes.items() if size > 15] == ["cli"]
+    sizes = Counter(path.parent for path in modules)
+    assert [name for name, size in sizes.items() if size > 15] == []

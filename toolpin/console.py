@@ -9,6 +9,7 @@ import sys
 import textwrap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 import click
 
@@ -57,8 +58,30 @@ def show(styled: str, *, err: bool = False) -> None:
     click.echo(styled, err=err, color=False if os.environ.get("NO_COLOR") else None)
 
 
+_held: ContextVar[list[str] | None] = ContextVar("held", default=None)
+
+
+@contextmanager
+def held_back() -> Iterator[list[str]]:
+    """Collect the block's messages instead of printing them, since its work may be thrown away."""
+    messages: list[str] = []
+    token = _held.set(messages)
+    try:
+        yield messages
+    finally:
+        _held.reset(token)
+
+
+def release(*messages: str) -> None:
+    if (held := _held.get()) is not None:
+        held.extend(messages)
+    else:
+        for message in messages:
+            show(message, err=True)
+
+
 def say(text: str) -> None:
-    click.echo(wrap(printable(text)), err=True)
+    release(wrap(printable(text)))
 
 
 def set_verbose(is_on: bool) -> None:
@@ -76,7 +99,7 @@ def trace(text: str) -> None:
 
 
 def note(text: str) -> None:
-    show(labelled("note", text), err=True)
+    release(labelled("note", text))
 
 
 def hint(text: str) -> None:
@@ -84,7 +107,7 @@ def hint(text: str) -> None:
 
 
 def warn(text: str) -> None:
-    show(labelled("warning", text), err=True)
+    release(labelled("warning", text))
 
 
 def error(text: str) -> None:
@@ -106,7 +129,7 @@ def progress(title: str) -> Iterator[Callable[[int, int], None]]:
     Off a terminal this is a single line, so that logs stay readable.
     """
     if not sys.stderr.isatty():
-        say(title)
+        click.echo(wrap(printable(title)), err=True)
         yield lambda done, total: None
         return
 

@@ -98,7 +98,7 @@ def test_the_cache_notices_a_read_only_mount(workspace, mounted):
 def test_a_lock_file_that_torch_2_14_leaves_behind_keeps_the_cache(project, tmp_path):
     channel = Channel(tmp_path / "channel", [*standard_packages(), *torch("2.14.1")])
     project("init", "--channel", channel.url, "--cpu")
-    built = Path(project("run", "printenv", "TORCH_EXTENSIONS_DIR").stdout.strip(), "mine")
-    built.mkdir(parents=True)
+    cache = project("run", "printenv", "TORCH_EXTENSIONS_DIR", env=TRACED).stdout.strip()
+    (built := Path(cache, "mine")).mkdir(parents=True)
     (built / "lock").touch()
     assert " click\n" not in project("run", "true", env=TRACED).stderr

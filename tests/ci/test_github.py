@@ -84,7 +84,7 @@ def test_the_source_is_where_this_toolpin_came_from(origin, spec, tmp_path, monk
     (info := tmp_path / "toolpin-0.1.dist-info").mkdir()
     (info / "direct_url.json").write_text(json.dumps(origin))
     monkeypatch.syspath_prepend(tmp_path)
-    assert github.detect(Path("/repository")) == spec
+    assert github._own_source(Path("/repository")) == spec
 
 
 def launcher_wheel(folder):

@@ -70,7 +70,7 @@ def test_both_installers_give_the_locked_packages(project, index, run, programs,
 
     result = project("export", "explicit")
     said = " ".join(result.stderr.split())
-    assert "holds no PyPI packages: base, plain" in said
+    assert "PyPI packages are not exported: base, plain" in said
     assert "activation variables: CC, CXX" in said
     assert "tasks: hi" in said
     (tmp_path / "spec.txt").write_text(result.stdout)

@@ -282,7 +282,7 @@ def test_cuda_wheels_are_identical_across_paths_and_follow_the_architecture(
         (environment.prefix / "include/installed.h").write_text("const char* header = __FILE__;")
         each.recipe("mine", KERNEL, file="a $b/k $c.cu", sources=["a $b/k $c.cu", "host.cpp"])
         each.write("mine/host.cpp", returning("CUDART_VERSION", "#include <cuda_runtime_api.h>"))
-        result = build(environment, [], each.catalog, afresh=True)
+        result = build(environment, [], each.catalog, rebuild=True)
         assert result.compiled == ["mine"]
         wheels.append(write_wheel(result.contents, tmp_path).read_bytes())
     assert wheels[0] == wheels[1]

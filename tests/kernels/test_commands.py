@@ -70,7 +70,7 @@ def test_a_wheel_from_the_cuda_workspace_runs_its_benchmark_under_another_torch(
     install = ["install", "--quiet", "--no-index", "--no-deps", "--target", site, wheel]
     subprocess.run([sys.executable, "-m", "pip", *install], check=True)
     done = subprocess.run(
-        [cpu_tools.python, "-m", "toolpin_kernels.bench", "--quick", "--json"],
+        [cpu_tools.paths.python, "-m", "toolpin_kernels.bench", "--quick", "--json"],
         env={"PYTHONPATH": str(site)},
         capture_output=True,
         text=True,
@@ -172,5 +172,5 @@ def test_ordinary_extensions_are_wrapped_and_pinned_to_their_torch(
     [metadata] = site.glob("*.dist-info/METADATA")
     assert f"Requires-Dist: torch=={cpu_tools.toolchain.torch}.*" in metadata.read_text()
     if cuda_tools.toolchain.torch != cpu_tools.toolchain.torch:
-        other = subprocess.run([cuda_tools.python, "-c", use], cwd=site, capture_output=True)
+        other = subprocess.run([cuda_tools.paths.python, "-c", use], cwd=site, capture_output=True)
         assert f"built for torch {cpu_tools.toolchain.torch}, not" in other.stderr.decode()

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from toolpin import __version__, files
+from toolpin.host import cuda_toolkit
 from toolpin.toolchain import paths
 from toolpin.toolchain.arch import parse_archs
 from toolpin.toolchain.model import Toolchain
@@ -31,6 +32,8 @@ class Installation:
     exports: list[list[str]]
     """The manifest's `[activation.env]` entries as `[name, value]`, in the order to apply them."""
     tasks: list[str]
+    toolkit: str | None = None
+    """For `--nvcc-from DIR`, which folder and which nvcc in it this machine was checked with."""
 
     def save(self, workspace: Workspace, environment: str) -> None:
         text = json.dumps({**vars(self), "toolchain": vars(self.toolchain)}, indent=1, default=str)
@@ -51,9 +54,19 @@ def load(workspace: Workspace, environment: str) -> Installation | None:
 
 
 def _has_own_files(installed: Installation) -> bool:
+    if installed.toolkit != toolkit_identity(installed.toolchain):
+        return False
     links = paths.CUDA_LINKS if installed.toolchain.nvcc else ()
     has_tree = all(os.path.lexists(installed.prefix / paths.CUDA_TREE / name) for name in links)
     return has_tree and layout.state(installed.prefix).is_dir()
+
+
+def toolkit_identity(toolchain: Toolchain) -> str | None:
+    if not toolchain.nvcc_folder:
+        return None
+    folder = cuda_toolkit.folder_here(toolchain.nvcc_folder)
+    status = os.stat(f"{folder}/bin/nvcc")
+    return f"{folder} {status.st_size} {status.st_mtime_ns}"
 
 
 def sources(workspace: Workspace) -> list[bytes]:

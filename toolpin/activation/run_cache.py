@@ -74,6 +74,7 @@ def _places(environment: Environment, here: Path, around: Mapping[str, str]) -> 
         *map(Path, filter(None, (*libraries, *kept))),
         *(prefix / name for name in ("conda-meta", "etc/conda", "var/toolpin/bin/toolpin")),
         prefix / CUDA_TREE,
+        prefix / CUDA_TREE / "bin" / "nvcc",
         *prefix.glob("etc/conda/*.d"),
         Path(variables.__file__),
     ]

@@ -20,6 +20,8 @@ from toolpin.activation.install_record import Installation
 from toolpin.errors import ToolpinError
 from toolpin.host import clean_env, process, resources
 from toolpin.toolchain import paths
+from toolpin.toolchain.model import WHEEL_TORCH
+from toolpin.toolchain.versions import major
 from toolpin.workspace import discovery, layout
 
 KEY_VARIABLE = "TOOLPIN_TOOLCHAIN_KEY"
@@ -45,6 +47,14 @@ def host_variables(installed: Installation, around: Mapping[str, str]) -> dict[s
                 for arch in installed.toolchain.archs
             ),
         }
+        tree = variables["CUDA_PATH"]
+        if installed.toolchain.nvcc_folder:
+            variables[paths.CUDA_HOME_VARIABLE] = tree
+            variables["PATH"] = os.pathsep.join([f"{tree}/bin", variables["PATH"]])
+        # Old wheels carry the runtime under a changed name, by which no extension can find it.
+        if installed.toolchain.torch_from == WHEEL_TORCH and major(installed.toolchain.nvcc) < 12:
+            others = filter(None, [variables.get("LD_LIBRARY_PATH")])
+            variables["LD_LIBRARY_PATH"] = os.pathsep.join([f"{tree}/lib64", *others])
     else:
         variables["CUDA_PATH"] = ""  # Or torch before 2.3 takes the system's toolkit.
     return variables
@@ -73,7 +83,8 @@ def activate(
         variables |= {name: str(value) for name, value in json.loads(path.read_bytes()).items()}
     variables = _run_scripts(manifest, installed, variables)
     # A plain pixi started from here must not take this workspace's tree for its own.
-    variables.pop(paths.CUDA_TREE_VARIABLE, None)
+    for name in (paths.CUDA_TREE_VARIABLE, paths.CUDA_HOME_VARIABLE):
+        variables.pop(name, None)
     return clean_env.with_undo(variables, around)
 
 

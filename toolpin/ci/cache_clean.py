@@ -125,7 +125,7 @@ def _surplus_kernels(workspace: Workspace, kept: list[Locked]) -> Iterator[Path]
     manifest, caches = workspace.manifest, workspace.caches
     used: dict[str, list[Path]] = {}
     for locked in (one for one in kept if tool_table.owner_of(manifest, one.environment)):
-        key = build_key(locked, toolchain_of(manifest, locked).archs)
+        key = build_key(locked, toolchain_of(manifest, locked))
         installed = install_record.load(workspace, locked.environment)
         current = store.current(caches, layout.state(installed.prefix), key) if installed else []
         used.setdefault(key, []).extend(current)

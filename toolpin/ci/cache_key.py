@@ -83,7 +83,7 @@ def kernels_key(manifest: Manifest, locked: Locked) -> str:
         {name: _folder(folder) for name, folder in sorted(catalog.shared.items())},
         [_recipe(recipe, catalog) for recipe in catalog.choose([], toolchain).recipes],
     ]
-    tools = build_key(locked, toolchain.archs)
+    tools = build_key(locked, toolchain)
     return f"toolpin-kernels-{locked.platform}-{tools}-{digest(parts)}"
 
 

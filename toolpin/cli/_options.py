@@ -59,6 +59,16 @@ _REQUEST = (
     ),
     click.option("--cpu", is_flag=True, help="Choose a CPU torch, and no nvcc."),
     click.option(
+        "--torch-from",
+        metavar="SOURCE",
+        help="Take torch from conda (conda-forge's builds) or from pypi (PyTorch's own wheels).",
+    ),
+    click.option(
+        "--nvcc-from",
+        metavar="DIR|CHANNEL",
+        help="Take nvcc from a CUDA toolkit on this machine, or from another conda channel.",
+    ),
+    click.option(
         "-c",
         "--channel",
         metavar="NAME",

@@ -26,7 +26,7 @@ from toolpin.workspace.lock_mode import LockMode
 @lock_mode_options
 def install_command(environment: str | None, mode: LockMode) -> None:
     """Install the locked environment, locking first if the manifest has changed."""
-    from toolpin.install.ensure import ensure
+    from toolpin.environment.ensure import ensure
 
     installed = ensure(_workspace.require(), environment, mode, force=True)
     console.say(f"Installed `{installed.name}` in `{installed.prefix}`")
@@ -42,7 +42,7 @@ def install_command(environment: str | None, mode: LockMode) -> None:
 def shell_command(environment: str | None, mode: LockMode, shell: str | None) -> None:
     """Start your shell inside the environment, installing it first if needed."""
     from toolpin.activation import shells
-    from toolpin.install.ensure import ensure
+    from toolpin.environment.ensure import ensure
 
     active = ensure(_workspace.require(), environment, mode)
     if shells.is_inside(active):
@@ -72,7 +72,7 @@ def shell_command(environment: str | None, mode: LockMode, shell: str | None) ->
 def run_command(environment: str | None, mode: LockMode, words: tuple[str, ...]) -> None:
     """Run a program or a pixi task inside the environment, and exit with its code."""
     from toolpin.activation import launch, run_cache
-    from toolpin.install.ensure import ensure
+    from toolpin.environment.ensure import ensure
 
     active = ensure(_workspace.require(), environment, mode)
     if not console.is_verbose():
@@ -93,7 +93,7 @@ def shell_hook_command(
 ) -> None:
     """Print the shell code that activates the environment in the current shell."""
     from toolpin.activation import shells
-    from toolpin.install.ensure import ensure
+    from toolpin.environment.ensure import ensure
 
     active = ensure(_workspace.require(), environment, mode)
     changed, removed = shells.changes(active.variables, os.environ)

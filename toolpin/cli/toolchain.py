@@ -18,8 +18,9 @@ from toolpin.cli._options import (
 from toolpin.errors import UsageError
 
 if TYPE_CHECKING:
+    from toolpin.environment.info import Description
     from toolpin.formats.init import GivenFile
-    from toolpin.install.info import Description
+    from toolpin.toolchain.request import Request
     from toolpin.workspace.model import Workspace
 
 
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
         "toolpin init --gpu h100 --driver 535.104.05 --torch 2.5",
         "toolpin init -e cpu --cpu",
         "toolpin init --from requirements.txt --with deepspeed",
+        "toolpin init --torch 2.0.1 --nvcc-from /usr/local/cuda-11.8",
         "toolpin init --from pixi.lock --gpu h100",
     ),
 )
@@ -52,6 +54,16 @@ if TYPE_CHECKING:
     help="Adopt a requirements.txt, environment.yml or pyproject.toml, or recreate exactly what a "
     "pixi.lock, conda-lock.yml or @EXPLICIT file contains.",
 )
+@click.option(
+    "--as-of",
+    metavar="DATE",
+    help="Take the project's packages as they were on this day. The compilers stay current.",
+)
+@click.option(
+    "--torch-index",
+    metavar="URL",
+    help="Take +cu118 and +cpu builds from this mirror of PyTorch. [env: TOOLPIN_TORCH_INDEX]",
+)
 @environment_option
 def init_command(
     folder: Path | None,
@@ -65,17 +77,17 @@ def init_command(
 
     In a workspace that has a toolchain, the flags change that part of the request.
     """
+    from toolpin.environment.info import describe
     from toolpin.formats.init import GivenFile, channel_name, initialise
-    from toolpin.install.info import describe
     from toolpin.lockfile.check import with_toolchains
-    from toolpin.toolchain.request import Refusal, parse_request
+    from toolpin.toolchain.refusal import Refusal
     from toolpin.workspace.model import Workspace
 
     name, here = "default" if environment is None else environment, _workspace.here()
     workspace = Workspace.at(Path(os.path.realpath(folder or here)))
     channels = [channel_name(one, here) for one in channel]
     presets = [one for value in frameworks for one in value.split(",")]
-    request = parse_request(flags)
+    request = _request(flags, here)
     given = GivenFile.read(source, here) if source else None
     is_lock = bool(given and _is_lock(given))
     if given and is_lock:
@@ -96,7 +108,8 @@ def init_command(
             pairs = [("-e", environment), ("--from", source), *(("--with", p) for p in presets)]
             pairs += (("-c", one) for one in channel)
             words = [word for flag, value in pairs if value for word in (flag, str(value))]
-            raise refusal.with_arguments([str(folder), *words] if folder else words) from None
+            words = [str(folder), *words] if folder else words
+            raise Refusal(refusal.message, *refusal.advice, arguments=words) from None
     parts = [locked for locked, _ in with_toolchains(workspace.manifest, workspace.require_lock())]
     if is_lock:
         name = min((one.environment for one in parts), key=lambda one: one != "default")
@@ -109,6 +122,15 @@ def init_command(
     enter = "toolpin shell" + ("" if name == "default" else f" -e {name}")
     there = "" if workspace.root == here else f"in `{folder}`, "
     console.hint(f"{there}`{enter}` installs the environment and enters it")
+
+
+def _request(flags: dict[str, Any], here: Path) -> "Request":
+    from toolpin.formats.init import nvcc_origin
+    from toolpin.toolchain.request import parse_request
+
+    if flags["nvcc_from"] is not None:
+        flags = flags | {"nvcc_from": nvcc_origin(flags["nvcc_from"], here)}
+    return parse_request(flags)
 
 
 def _is_lock(given: "GivenFile") -> bool:
@@ -128,6 +150,7 @@ def _report(workspace: "Workspace", chosen: "Description", *, is_given: bool) ->
     click.echo(
         f"Download: {size}{len(locked.conda)} packages"
         + (f", of which {console.size(cached)} is cached" if cached else "")
+        + (f", and {len(locked.pypi)} packages from PyPI" if locked.pypi else "")
     )
     for finding in chosen.findings:
         if finding.cause == "cuda-version-mismatch":
@@ -157,13 +180,12 @@ def matrix_command(channel: tuple[str, ...], as_json: bool, **flags: Any) -> Non
     from toolpin.formats.init import channel_name
     from toolpin.locking.matrix import lockable
     from toolpin.toolchain.arch import arch_list
-    from toolpin.toolchain.request import parse_request
     from toolpin.workspace.model import Workspace
 
     here = _workspace.here()
     workspace = _workspace.nearest() or Workspace.at(here)
     channels = [channel_name(one, here) for one in channel]
-    request, found = lockable(workspace, parse_request(flags), channels)
+    request, found = lockable(workspace, _request(flags, here), channels)
     if as_json:
         rows = [{"platform": platform, **toolchain.to_json()} for platform, toolchain in found]
         print_json({"request": request.to_table(), "toolchains": rows})
@@ -188,7 +210,7 @@ def matrix_command(channel: tuple[str, ...], as_json: bool, **flags: Any) -> Non
 @environment_option
 def info_command(environment: str | None, as_json: bool) -> None:
     """Show the locked toolchain, and why each part was chosen. Installs nothing."""
-    from toolpin.install.info import status
+    from toolpin.environment.info import status
 
     found = status(_workspace.require(), environment)
     chosen = found.description

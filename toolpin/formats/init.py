@@ -2,22 +2,33 @@
 
 import os
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from toolpin import console, credentials, files
-from toolpin.errors import ToolpinError, UsageError
+from toolpin.errors import BuildFailed, ToolpinError, UsageError
+from toolpin.formats import attempts
+from toolpin.formats.attempts import Attempt
+from toolpin.formats.projects import Adopted, read_project, to_manifest
+from toolpin.host import cuda_toolkit
 from toolpin.lockfile.check import broken_rules, request_mismatch, with_toolchains
+from toolpin.lockfile.model import Lock
 from toolpin.locking import choose, pixi_lock
 from toolpin.locking.commit import commit
+from toolpin.locking.relock import Update
 from toolpin.locking.solve import solve
 from toolpin.locking.target_defaults import with_defaults
-from toolpin.manifest import presets, tool_table
+from toolpin.manifest import presets, pypi_requirements, tool_table
 from toolpin.manifest.draft import Draft
 from toolpin.manifest.model import DEFAULT, DEFAULT_CHANNEL
-from toolpin.toolchain.request import Request
-from toolpin.toolchain.versions import shown
+from toolpin.network.repodata import Channels
+from toolpin.pixi.uv.messages import UvError
+from toolpin.pypi.project import Project
+from toolpin.pypi.torch_index import NotOnIndex
+from toolpin.toolchain.model import CONDA_TORCH, WHEEL_TORCH
+from toolpin.toolchain.refusal import Refusal
+from toolpin.toolchain.request import PLATFORMS, Request
 from toolpin.workspace import discovery
 from toolpin.workspace.model import Workspace
 
@@ -56,20 +67,118 @@ def initialise(
             hint="pixi allows lower-case letters, digits and dashes",
         )
     _ = workspace.lock  # A lock from a newer pixi is refused before any work is done.
-    chosen = [presets.find(name) for name in frameworks]
-    draft = Draft(workspace.manifest)
+    job = _Init(workspace, environment, channels, [*map(presets.find, frameworks)], given)
     if workspace.manifest_path.exists():
         pixi_lock.check_manifest(workspace)
     elif above := discovery.manifest_above(workspace.root):
         console.note(f"this makes a new workspace inside the one at `{above.parent}`")
-    if channels or not draft.channels(DEFAULT):
-        draft.extend([draft.workspace_key, "channels"], channels or [DEFAULT_CHANNEL], front=True)
-    if given:
-        _adopt(workspace, draft, environment, asked, chosen, given)
-    else:
-        again = bool(chosen) or draft.text != workspace.manifest.text
-        _pin(workspace, draft, environment, asked, chosen, again=again)
-    commit(workspace, draft, solve(workspace, draft))
+    try:
+        draft, lock, said = job.first_that_locks(asked)
+    except ToolpinError as error:
+        raise job.with_offers(error, asked) from error
+    console.release(*said)
+    commit(workspace, draft, lock)
+
+
+@dataclass
+class _Init:
+    workspace: Workspace
+    environment: str
+    channels: Sequence[str]
+    frameworks: Sequence[presets.Preset]
+    given: GivenFile | None
+    draft: Draft | None = None
+    """That of the latest attempt."""
+
+    def first_that_locks(self, flags: Request) -> tuple[Draft, Lock, list[str]]:
+        """The manifest, its lock, and the messages that belong to them."""
+        file = self._adopted(CONDA_TORCH) or Adopted()
+        saved, errors = self.workspace.manifest, []
+        for attempt in attempts.plan(
+            saved, self.environment, flags, file.request, file.is_pip_style
+        ):
+            try:
+                with console.held_back() as said:
+                    return *self._attempt(flags, attempt), said
+            except UsageError:
+                raise
+            except ToolpinError as error:
+                if glibc := attempts.newer_glibc(error, flags):
+                    draft, lock, said = self.first_that_locks(replace(flags, glibc=glibc))
+                    why = f"a wheel needs glibc {glibc}, so the lock is for that glibc and later"
+                    return draft, lock, [*said, console.labelled("note", why)]
+                if attempts.is_final(error) and attempt.source == WHEEL_TORCH:
+                    raise
+                errors.append(error)
+                if not isinstance(error, Refusal | UvError | NotOnIndex):
+                    break
+        raise errors[0]
+
+    def with_offers(self, error: ToolpinError, flags: Request) -> ToolpinError:
+        def locks(request: Request) -> bool:
+            try:
+                return not has_packages or bool(self.first_that_locks(request))
+            except ToolpinError:
+                return False
+
+        draft, more = self.draft, []
+        has_packages = bool(
+            self.given or pypi_requirements.environments_using(self.workspace.manifest)
+        )
+        is_clash = isinstance(error, Refusal | BuildFailed) or attempts.is_final(error)
+        if draft and self.given and is_clash and not flags.as_of:
+            platform = (*flags.platform, *draft.platforms(self.environment))[0]
+            project = Project(
+                self.workspace, draft, draft.features(self.environment), platform, flags
+            )
+            more = [*filter(None, [attempts.earlier_day(project)])]
+        return attempts.with_working_offers(error, more, flags, locks)
+
+    def _adopted(self, source: str) -> Adopted | None:
+        given, root = self.given, self.workspace.root
+        return read_project(given.path, given.data, root, given.base, source) if given else None
+
+    def _attempt(self, flags: Request, attempt: Attempt) -> tuple[Draft, Lock]:
+        workspace, name = self.workspace, self.environment
+        self.draft = draft = Draft(workspace.manifest)
+        if self.channels or not draft.channels(DEFAULT):
+            listed = self.channels or [DEFAULT_CHANNEL]
+            draft.extend([draft.workspace_key, "channels"], listed, front=True)
+        source = WHEEL_TORCH if attempt.source == WHEEL_TORCH else "*"
+        asked = replace(flags, torch_from=source)
+        if adopted := self._adopted(attempt.source):
+            cuda = None if attempt.cuda == "*" else attempt.cuda or adopted.request.cuda
+            asked = _over_file(asked, replace(adopted.request, cuda=cuda))
+            to_manifest.carry_over(draft, name, adopted, asked.cpu, self._needs_torch(draft))
+        again = bool(adopted or self.frameworks) or draft.text != workspace.manifest.text
+        _pin(workspace, draft, name, asked, self.frameworks, again=again)
+        if adopted:
+            to_manifest.carry_over_marked(draft, name, adopted)
+        if attempt.note:
+            console.note(attempt.note)
+        is_old = name in tool_table.owners(workspace.manifest)
+        days = {tool_table.request(one, name).as_of for one in (workspace.manifest, draft)}
+        return draft, solve(
+            workspace, draft, Update((), name) if is_old and len(days) > 1 else None
+        )
+
+    def _needs_torch(self, draft: Draft) -> Callable[[str], bool]:
+        """Whether a conda package depends on conda's torch."""
+
+        def needs(name: str) -> bool:
+            channels = Channels(
+                draft.channels(self.environment), PLATFORMS[0], self.workspace.connection
+            )
+            newest = max(channels.records(name), key=lambda one: one.version, default=None)
+            return any(one.split()[0] == "pytorch" for one in (newest.depends if newest else ()))
+
+        return needs
+
+
+def _over_file(flags: Request, file: Request) -> Request:
+    """`flags` over the file's request. A `*` stays, so that it also clears what is stored."""
+    cleared = {name: "*" for name, value in vars(flags).items() if value == "*"}
+    return replace(flags.over(file), **cleared)  # type: ignore[arg-type]
 
 
 def _pin(
@@ -90,39 +199,12 @@ def _pin(
     stored = tool_table.request(saved, environment)
     request = with_defaults(asked.over(stored), saved, environment, from_host=stored.cpu)
     if request != stored or again or not _is_locked_as_asked(workspace, environment):
-        names_version = any((asked.torch, asked.cuda, asked.python, asked.gcc))
+        names_version = any((asked.torch, asked.cuda, asked.python, asked.gcc, asked.as_of))
         held = {} if names_version else choose.locked_toolchains(saved, workspace.lock, environment)
         choose.pin(workspace, draft, environment, request, held, chosen)
 
 
-def _adopt(
-    workspace: Workspace,
-    draft: Draft,
-    environment: str,
-    flags: Request,
-    chosen: Sequence[presets.Preset],
-    given: GivenFile,
-) -> None:
-    from toolpin.formats.projects import read_project, to_manifest
-
-    adopted = read_project(given.path, given.data, workspace.root, given.base)
-    asked = flags.over(adopted.request)
-    to_manifest.carry_over(draft, environment, adopted, asked.cpu)
-    refusals: list[ToolpinError] = []
-    for request in dict.fromkeys([asked, *(() if flags.cuda else to_manifest.nearby_cuda(asked))]):
-        try:
-            _pin(workspace, draft, environment, request, chosen, again=True)
-        except ToolpinError as error:
-            refusals.append(error)
-            continue
-        if refusals:
-            console.note(f"nothing fits the file's CUDA {shown(asked.cuda or '')}; taking another")
-        to_manifest.carry_over_marked(draft, environment, adopted)
-        return
-    raise refusals[-1]
-
-
-def channel_name(text: str, base: Path) -> str:
+def channel_name(text: str, base: Path, flag: str = "--channel") -> str:
     """A `--channel` as the manifest keeps it. A folder, starting at `base`, becomes a URL."""
     if credentials.has_login(f"{text}/"):
         raise UsageError(
@@ -130,10 +212,27 @@ def channel_name(text: str, base: Path) -> str:
             hint="leave them out, and store them with `pixi auth login`",
         )
     if not text.strip():
-        raise UsageError("`--channel` is empty", hint="give a name, a URL or a folder")
+        raise UsageError(f"`{flag}` is empty", hint="give a name, a URL or a folder")
     folder = base / os.path.expanduser(text)
     is_folder = text.startswith((".", "/", "~")) or (folder / "noarch").is_dir()
     return Path(os.path.realpath(folder)).as_uri() if is_folder else text
+
+
+def nvcc_origin(text: str, base: Path) -> str:
+    """A `--nvcc-from` as the manifest keeps it: a toolkit's absolute path, or a channel."""
+    if text in ("*", DEFAULT_CHANNEL):
+        return "*"
+    folder = Path(os.path.abspath(base / os.path.expanduser(text)))
+    is_path = text.startswith((".", "/", "~")) or (text.strip() and folder.is_dir())
+    if not is_path or (folder / "noarch").is_dir():
+        return channel_name(text, base, "--nvcc-from")
+    if folder == Path("/usr"):
+        raise UsageError(
+            "`/usr` has the system's own headers, which must stay out of the builds",
+            hint="name a folder that has only the CUDA toolkit, such as `/usr/local/cuda-11.8`",
+        )
+    cuda_toolkit.version(str(folder))
+    return str(folder)
 
 
 def _is_locked_as_asked(workspace: Workspace, environment: str) -> bool:

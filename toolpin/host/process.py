@@ -7,17 +7,18 @@ import shlex
 import signal
 import subprocess
 import sys
+import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from toolpin import console
 
 _KEPT_BYTES = 1 << 20
 _PR_SET_PDEATHSIG = 1
-_running: set[int] = set()
+_ending = threading.Event()
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,28 @@ def ending_with_us(number: signal.Signals) -> Callable[[], object] | None:
     return lambda: prctl(_PR_SET_PDEATHSIG, int(number))
 
 
+@contextlib.contextmanager
+def owned(
+    command: Sequence[str], cwd: str | None, variables: Mapping[str, str], log: IO[bytes]
+) -> Iterator["subprocess.Popen[bytes]"]:
+    """Start a program whose output goes to `log`. It ends with the block, and its children too."""
+    running = subprocess.Popen(
+        command,
+        cwd=cwd,
+        env=variables,
+        stdin=subprocess.DEVNULL,
+        stdout=log,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+        preexec_fn=ending_with_us(signal.SIGKILL),
+    )
+    try:
+        yield running
+    finally:
+        _end(running.pid, thoroughly=running.poll() != 0)
+        running.wait()
+
+
 def run(
     command: Sequence[str | Path], seconds: float, variables: Mapping[str, str] | None = None
 ) -> Outcome:
@@ -81,13 +104,11 @@ def run(
         )
     except OSError as error:
         return Outcome("", None, f"could not be started: {error.strerror}")
-    _running.add(process.pid)
     try:
         output = _listen(process, time.monotonic() + seconds).decode(errors="replace")
     finally:
         code = process.poll()
         _end(process.pid, thoroughly=code != 0)
-        _running.discard(process.pid)
         if process.stdout:  # Only now: that would end a talking program, and hide that it hung.
             process.stdout.close()
         with contextlib.suppress(subprocess.TimeoutExpired):
@@ -100,17 +121,21 @@ def run(
     return Outcome(output, code)
 
 
-def end_all() -> None:
-    """End what other threads are running, which an interrupt does not reach."""
-    for leader in list(_running):
-        _end(leader, thoroughly=True)
+@contextlib.contextmanager
+def ending_all() -> Iterator[None]:
+    """In the block, `run` ends its program at once: an interrupt does not reach other threads."""
+    _ending.set()
+    try:
+        yield
+    finally:
+        _ending.clear()
 
 
 def _listen(process: "subprocess.Popen[bytes]", deadline: float) -> bytes:
     """Read until the program exits; a child of it may keep the pipe open for longer."""
     assert process.stdout
     pipe, output = process.stdout, b""
-    while (left := deadline - time.monotonic()) > 0:
+    while (left := deadline - time.monotonic()) > 0 and not _ending.is_set():
         exited = process.poll() is not None
         if not select.select([pipe], [], [], 0 if exited else min(left, 0.1))[0]:
             if exited:
@@ -119,8 +144,8 @@ def _listen(process: "subprocess.Popen[bytes]", deadline: float) -> bytes:
             output = output[-_KEPT_BYTES:] + chunk
         else:
             with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(left)
-            break
+                process.wait(min(left, 0.1))
+                break
     return output
 
 

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from rattler import RepoDataRecord
 
-from toolpin import console, files
+from toolpin import console
 from toolpin.activation import install_record
 from toolpin.activation.install_record import Installation
 from toolpin.activation.variables import KEY_VARIABLE
-from toolpin.host import detect, disk_space
-from toolpin.install import built_kernels, executables, removal
+from toolpin.host import cuda_toolkit, detect, disk_space
+from toolpin.install import built_kernels, cuda_tree, executables, removal
 from toolpin.install.prefix import settled_prefix
 from toolpin.install.pypi import PypiInstall
 from toolpin.lockfile.check import toolchain_of
@@ -26,7 +26,7 @@ from toolpin.pixi.package_cache import download_size, is_cached, stem
 from toolpin.pixi.prefix import forget_half_removed, remove_if_moved
 from toolpin.pixi.run import Pixi, driver_override, without_network
 from toolpin.resolver import pins
-from toolpin.toolchain import paths, rules
+from toolpin.toolchain import rules
 from toolpin.toolchain.model import Target, Toolchain
 from toolpin.toolchain.request import Request
 from toolpin.workspace import layout
@@ -34,11 +34,13 @@ from toolpin.workspace.model import Workspace
 
 
 def install(
-    workspace: Workspace, locked: Locked, *, offline: bool, lock_checked: bool
+    workspace: Workspace, locked: Locked, *, offline: bool, lock_checked: bool, builds: bool = True
 ) -> Installation:
     """Make the prefix match `locked`. The caller holds the workspace's mutex."""
     manifest, pixi, caches = workspace.manifest, workspace.pixi(), workspace.caches
     name, toolchain = locked.environment, toolchain_of(manifest, locked)
+    if toolchain.nvcc_folder:
+        cuda_toolkit.require(toolchain.nvcc_folder, toolchain.nvcc or "")
     contents = install_record.sources(workspace)
     prefix = settled_prefix(workspace, name)
     remove_if_moved(prefix)
@@ -61,12 +63,16 @@ def install(
     layout.install_record(manifest.root, name).unlink(missing_ok=True)
     # Before pixi starts, since it builds source packages as part of installing.
     layout.state(prefix).mkdir(parents=True, exist_ok=True)
-    if toolchain.nvcc:
-        _link_cuda_tree(prefix, locked.platform)
     with ExitStack() as stack:
         network = stack.enter_context(without_network()) if offline else {}
         variables = stack.enter_context(from_pypi.in_progress(driver_override(toolchain) | network))
         _run_pixi(pixi, locked, prefix, missing, from_pypi.outdated, variables)
+        if toolchain.nvcc:
+            cuda_tree.link(prefix, locked.platform, toolchain)
+        if builds and locked.source_packages:
+            pixi.install(name, variables, lambda: None)
+            if outdated := [n for n in from_pypi.outdated if n in locked.source_packages]:
+                pixi.reinstall(name, outdated, variables)
     executables.note(prefix, [stem(record) for record in missing])
     _remove_old_kernels(workspace, name, planned)
 
@@ -99,7 +105,13 @@ def _run_pixi(
     download = download_size(pixi.caches, missing)
     title = f"Installing `{name}`" + (f", {console.size(download)} to download" if download else "")
     with console.progress(title if missing or locked.pypi else f"Checking `{name}`") as report:
-        pixi.install(name, variables, lambda: report(*_progress(missing, prefix, pixi.caches)))
+        pixi.install(
+            name,
+            variables,
+            lambda: report(*_progress(missing, prefix, pixi.caches)),
+            locked.source_packages,
+        )
+    outdated = [n for n in outdated if n not in locked.source_packages]
     if names := ", ".join(outdated):
         with console.progress(f"Reinstalling {names}"):
             pixi.reinstall(name, outdated, variables)
@@ -115,11 +127,12 @@ def _plan(manifest: Manifest, locked: Locked, prefix: Path, pixi: Pixi) -> Insta
         platform=locked.platform,
         prefix=prefix,
         pixi=str(pixi.program),
-        key=pins.build_key(locked, toolchain.archs),
+        key=pins.build_key(locked, toolchain),
         toolchain=toolchain,
         scripts=scripts,
         exports=exports,
         tasks=manifest.tasks(locked.environment, locked.platform),
+        toolkit=install_record.toolkit_identity(toolchain),
     )
 
 
@@ -155,15 +168,6 @@ def _progress(records: list[RepoDataRecord], prefix: Path, caches: Caches) -> tu
     """Work done and work in all, weighing each package by its size; downloading is most of it."""
     done = sum((r.size or 0) * (4 * is_cached(caches, r) + _is_linked(r, prefix)) for r in records)
     return done, 5 * sum(record.size or 0 for record in records) or 1
-
-
-def _link_cuda_tree(prefix: Path, platform: str) -> None:
-    """conda spreads the toolkit over the prefix; builders expect NVIDIA's own layout."""
-    tree, target = prefix / paths.CUDA_TREE, paths.cuda_target(platform)
-    tree.mkdir(exist_ok=True)
-    elsewhere = {"include": f"{target}/include", "lib64": f"{target}/lib"}
-    for name in paths.CUDA_LINKS:
-        files.link(tree / name, prefix / elsewhere.get(name, name))
 
 
 def _activation(manifest: Manifest, locked: Locked) -> tuple[list[str], list[list[str]]]:

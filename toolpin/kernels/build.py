@@ -8,9 +8,9 @@ from pathlib import Path
 
 from toolpin import console, files
 from toolpin.activation.environment import Environment
+from toolpin.environment.ensure import ensure
 from toolpin.errors import ToolpinError
 from toolpin.install.built_kernels import NAME, remove_if_stale
-from toolpin.install.ensure import ensure
 from toolpin.kernels import database, package, store
 from toolpin.kernels.catalog import Catalog
 from toolpin.kernels.ninja import BuildFolder

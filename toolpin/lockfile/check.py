@@ -1,5 +1,7 @@
 """Checking the toolchains in a lock against the rules, and against what was asked for."""
 
+from dataclasses import replace
+
 from toolpin.errors import ToolpinError
 from toolpin.lockfile.model import Lock, Locked
 from toolpin.manifest import tool_table
@@ -7,15 +9,25 @@ from toolpin.manifest.model import Manifest
 from toolpin.resolver import pins
 from toolpin.resolver.sources.conda import SECOND_COPY
 from toolpin.toolchain import rules
-from toolpin.toolchain.model import Toolchain
+from toolpin.toolchain.model import CONDA_TORCH, WHEEL_TORCH, Toolchain
 from toolpin.toolchain.request import Request
 from toolpin.toolchain.versions import satisfies, shown
+
+_WITHOUT_SECOND_COPY = {
+    CONDA_TORCH: "remove the PyPI package that depends on torch or CUDA, or install that package "
+    "from conda",
+    WHEEL_TORCH: "take the package that depends on torch from PyPI, with `toolpin add --pypi`",
+}
 
 
 def toolchain_of(manifest: Manifest, locked: Locked) -> Toolchain:
     owner = tool_table.require_owner(manifest, locked.environment)
     archs = tool_table.archs(manifest, owner, locked.platform)
-    return pins.read_toolchain(locked, archs)
+    toolchain = pins.read_toolchain(locked, archs)
+    if origin := tool_table.request(manifest, owner).nvcc_from:
+        nvcc = tool_table.recorded_nvcc(manifest, owner) if origin[0] == "/" else toolchain.nvcc
+        return replace(toolchain, nvcc=nvcc, nvcc_from=origin)
+    return toolchain
 
 
 def with_toolchains(manifest: Manifest, lock: Lock) -> list[tuple[Locked, Request]]:
@@ -56,6 +68,10 @@ def request_mismatch(manifest: Manifest, locked: Locked, request: Request) -> To
         if (spec := getattr(request, name))
         and not any(version and satisfies(version, spec) for version in locked_versions)
     ]
+    if request.source != toolchain.torch_from:
+        unmet.append("`torch-from`")
+    if request.nvcc_from and bool(toolchain.nvcc_folder) == ("cuda-nvcc" in locked.conda):
+        unmet.append("`nvcc-from`")
     if request.cpu and toolchain.torch_cuda:
         unmet.append("`cpu = true`")
     elif (request.gpu or request.arch) and request.archs != toolchain.archs:
@@ -88,8 +104,7 @@ def require_valid(manifest: Manifest, lock: Lock, only: str | None = None) -> No
             head = f"the toolchain of `{locked.environment}` on {locked.platform} breaks a rule"
             raise ToolpinError(
                 "\n  ".join([head, *map(str, broken)]),
-                hint="remove the PyPI package that depends on torch or CUDA, or install that "
-                "package from conda"
+                hint=_WITHOUT_SECOND_COPY[request.source]
                 if broken[0].cause == SECOND_COPY
                 else f"undo the edit to the manifest, or run `{tool_table.init_command(owner)}` to "
                 "choose a toolchain again",

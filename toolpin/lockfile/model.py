@@ -29,15 +29,6 @@ class Locked(PackageSet):
     def is_local(self, name: str) -> bool:
         return not re.match(r"[\w+]+://", self.pypi[name].location)
 
-    def pypi_sha256(self, name: str) -> str | None:
-        return self.pypi_hash(name, "sha256")
-
-    def pypi_hash(self, name: str, kind: str) -> str | None:
-        try:
-            return str(getattr(self.pypi[name].hashes, kind).hex())
-        except AttributeError:  # For a package without hashes, py-rattler wraps a `None`.
-            return None
-
     @property
     def source_packages(self) -> list[str]:
         """The PyPI packages that installing will build."""

@@ -6,16 +6,16 @@ from toolpin import console
 from toolpin.errors import ToolpinError
 from toolpin.lockfile.check import toolchain_of
 from toolpin.lockfile.model import Lock
-from toolpin.locking import toolchain_feature
-from toolpin.locking.constraints import resolver_for
-from toolpin.manifest import presets, tool_table
+from toolpin.locking import together, toolchain_feature
+from toolpin.manifest import dependencies, presets, tool_table
 from toolpin.manifest.dependencies import set_frameworks
 from toolpin.manifest.draft import Draft
 from toolpin.manifest.model import DEFAULT, PYPI, Manifest
 from toolpin.manifest.specs import pypi_entry
+from toolpin.pypi.project import Misnamed
 from toolpin.resolver import reasons
 from toolpin.resolver.search import Choice
-from toolpin.toolchain.model import TITLES, Toolchain
+from toolpin.toolchain.model import TITLES, WHEEL_TORCH, Toolchain
 from toolpin.toolchain.request import KEYS, Request
 from toolpin.workspace.model import Workspace
 
@@ -43,16 +43,30 @@ def pin(
         _add_frameworks(manifest, owner, frameworks)
     with console.progress("Choosing a toolchain"):
         choices = {
-            platform: reasons.choose(
-                resolver_for(workspace, manifest, owner, platform),
-                request,
-                (held or {}).get(platform),
+            platform: _choice(
+                workspace, manifest, owner, platform, request, (held or {}).get(platform)
             )
             for platform in request.platform
         }
     toolchain_feature.write(manifest, owner, request, choices)
     why = {platform: reasons.why(choice, request) for platform, choice in choices.items()}
     _write_request(manifest, owner, request, choices, why)
+
+
+def _choice(
+    workspace: Workspace,
+    manifest: Draft,
+    owner: str,
+    platform: str,
+    request: Request,
+    held: Toolchain | None,
+) -> Choice:
+    while True:
+        try:
+            return together.choose(workspace, manifest, owner, platform, request, held)
+        except Misnamed as wrong:
+            if not dependencies.rename(manifest, wrong.guessed, wrong.real):
+                raise
 
 
 def write_given(
@@ -95,8 +109,9 @@ def _add_frameworks(manifest: Draft, owner: str, frameworks: Sequence[presets.Pr
 
 
 def _mark_format(manifest: Draft) -> None:
-    version = {"format": tool_table.FORMAT}
-    manifest.update(tool_table.keys_of(DEFAULT), version, absolute=True, comment=_REQUEST_COMMENT)
+    keys = tool_table.keys_of(DEFAULT)
+    version = {"format": tool_table.format_needed(manifest)}
+    manifest.update(keys, version, absolute=True, comment=_REQUEST_COMMENT)
 
 
 def _declare(manifest: Draft, owner: str, request: Request) -> None:
@@ -125,6 +140,12 @@ def _declare(manifest: Draft, owner: str, request: Request) -> None:
         manifest.update(
             ["feature", feature], {"platforms": list(request.platform)}, comment=_PINS_COMMENT
         )
+    # Last in order, so that only the packages that name this channel come from it.
+    listed = manifest.feature(feature).get("channels", [])
+    channels = [one for one in listed if not isinstance(one, Mapping) or one.get("priority") != -1]
+    channels += [{"channel": request.nvcc_channel, "priority": -1}] if request.nvcc_channel else []
+    values = {"channels": channels} if channels else {}
+    manifest.update(["feature", feature], values, remove=["channels"])
 
 
 def _write_request(
@@ -136,7 +157,15 @@ def _write_request(
 ) -> None:
     keys = tool_table.keys_of(owner)
     _mark_format(manifest)
-    manifest.update(keys, request.to_table(), remove=KEYS, absolute=True)
+    values = (
+        request if request.source == WHEEL_TORCH else request.without("torch_from")
+    ).to_table()
+    for toolchain in (
+        choice.toolchain for choice in choices.values() if choice.toolchain.nvcc_folder
+    ):
+        values[tool_table.NVCC_KEY] = toolchain.nvcc
+    manifest.update(keys, values, remove=[*KEYS, tool_table.NVCC_KEY], absolute=True)
+    _mark_format(manifest)
     for platform, choice in choices.items():
         why = {
             f"{part} {getattr(choice.toolchain, part)}": text.splitlines()

@@ -1,5 +1,6 @@
 """`add`, `remove`, `update` and `lock`. Each leaves a consistent workspace, or changes nothing."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,8 +12,9 @@ from toolpin.lockfile import changes
 from toolpin.lockfile.changes import Change
 from toolpin.lockfile.check import request_mismatch, require_valid
 from toolpin.lockfile.model import Lock
-from toolpin.locking import choose, pixi_lock
+from toolpin.locking import choose, outdated, pixi_lock
 from toolpin.locking.commit import commit
+from toolpin.locking.relock import Update
 from toolpin.locking.solve import solve
 from toolpin.manifest import dependencies, tool_table
 from toolpin.manifest.draft import Draft
@@ -21,6 +23,7 @@ from toolpin.manifest.specs import Entry, conda_entry, pypi_entry
 from toolpin.network.repodata import channel
 from toolpin.resolver import pins
 from toolpin.toolchain import packages
+from toolpin.toolchain.refusal import Refusal
 from toolpin.workspace.model import Workspace
 
 
@@ -34,9 +37,9 @@ def _checked_draft(workspace: Workspace, environment: str | None) -> Draft:
 
 
 def _apply(
-    workspace: Workspace, draft: Draft, command: Sequence[str] = ("lock",), *, dry_run: bool = False
+    workspace: Workspace, draft: Draft, update: Update | None = None, *, dry_run: bool = False
 ) -> list[Change]:
-    old, new = workspace.lock, solve(workspace, draft, command)
+    old, new = workspace.lock, solve(workspace, draft, update)
     if not dry_run:
         commit(workspace, draft, new)
     return changes.between(old, new)
@@ -66,9 +69,24 @@ def add(
             raise UsageError(f"`{text}` is not a local path", hint="leave `--editable` out")
         if "channel" in details:
             entry = _with_listed_channel(workspace, name, entry)
-        entries.append(dependencies.rerouted(entry, from_conda))
+        entries.append(dependencies.rerouted(entry, from_conda, tool_table.source_of(draft, name)))
     dependencies.add(draft, environment, entries)
-    return _apply(workspace, draft)
+    try:
+        new = solve(workspace, draft)
+        outdated.require_recent(workspace, draft, environment, entries, new)
+    except Refusal as refusal:
+        flags = [
+            *(["--pypi"] * pypi),
+            *(["--editable"] * editable),
+            *(["-e", name] * bool(environment)),
+        ]
+        then = f"&& {shlex.join(['toolpin', 'add', *flags, *texts])}"
+        raise Refusal(
+            refusal.message, *refusal.advice, arguments=refusal.arguments, then=then
+        ) from None
+    old = workspace.lock
+    commit(workspace, draft, new)
+    return changes.between(old, new)
 
 
 def _with_listed_channel(workspace: Workspace, environment: str, entry: Entry) -> Entry:
@@ -106,14 +124,14 @@ def update(
         if environment in (None, locked.environment)
         for one in (*locked.conda, *locked.pypi)
     }
-    command = ["update", *(["--environment", environment] if environment is not None else [])]
+    chosen = []
     for name in names:
         keys = map(canonicalize_name, (name, packages.locked_name(name) or name))
         if not (found := next(filter(None, map(known.get, keys)), None)):
             hint = did_you_mean(name, list(known.values())) or "`toolpin add` adds a package"
             raise ToolpinError(f"`{name}` is not in the lock", hint=hint)
-        command.append(found)
-    return _apply(workspace, draft, command, dry_run=dry_run)
+        chosen.append(found)
+    return _apply(workspace, draft, Update(chosen, environment), dry_run=dry_run)
 
 
 def lock(workspace: Workspace, environment: str | None, dry_run: bool) -> list[Change]:

@@ -4,24 +4,31 @@ from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from rattler import MatchSpec
 
+from toolpin.host import cuda_toolkit
 from toolpin.manifest import tool_table
 from toolpin.manifest.model import Manifest
 from toolpin.manifest.specs import match_spec, parse_requirement, public_specifier
-from toolpin.network.repodata import Channels, Records
+from toolpin.network.repodata import Channels
+from toolpin.pypi.project import end_of
 from toolpin.resolver import pins
 from toolpin.resolver.search import Resolver
-from toolpin.toolchain.request import PORTABLE_GLIBC
+from toolpin.resolver.solver import final_releases
+from toolpin.toolchain.request import Request
 from toolpin.workspace.model import Workspace
 
 
 def resolver_for(
-    workspace: Workspace, manifest: Manifest, environment: str, platform: str
+    workspace: Workspace,
+    manifest: Manifest,
+    environment: str,
+    platform: str,
+    request: Request | None = None,
 ) -> Resolver:
     """A resolver that keeps the user's own dependencies installable."""
     toolchains = set(map(tool_table.feature_name, (environment, *tool_table.owners(manifest))))
-    group = manifest.solve_group(environment)
-    features = dict.fromkeys(feature for name in group for feature in manifest.features(name))
+    features = manifest.group_features(environment)
     others = [
         spec
         for feature in features
@@ -33,7 +40,8 @@ def resolver_for(
         others.append(f"python {str(python).replace(' ', '')}")
     names = manifest.channels(environment)
     channels = Channels(names, platform, workspace.connection, manifest.exclude_newer)
-    return Resolver(channels, others, _torch_requirements(manifest, environment))
+    offered = nvccs(workspace, request.nvcc_from if request else None, platform)
+    return Resolver(channels, others, _torch_requirements(manifest, environment), offered)
 
 
 def _torch_requirements(manifest: Manifest, environment: str) -> list[Requirement]:
@@ -47,23 +55,34 @@ def _torch_requirements(manifest: Manifest, environment: str) -> list[Requiremen
     return found
 
 
-def conda_packages(
-    workspace: Workspace, manifest: Manifest, environment: str, platform: str
-) -> Records:
-    """Solve the environment's conda dependencies, ahead of pixi. Empty if they clash."""
-    specs = [
-        spec
-        for feature in manifest.features(environment)
-        for name, value in manifest.dependencies(feature, platform).items()
-        if (spec := match_spec(name, value))
-    ]
-    glibc = manifest.declared_glibc(manifest.features(environment)) or PORTABLE_GLIBC
-    resolver = resolver_for(workspace, manifest, environment, platform)
-    solved = resolver.solve(tuple(specs), glibc, "99")
-    return solved if isinstance(solved, list) else []
+def dated_bounds(workspace: Workspace, manifest: Manifest) -> dict[tuple[str, str], dict[str, str]]:
+    """The bounds that `--as-of` sets on the user's conda dependencies, by feature and platform."""
+    found: dict[tuple[str, str], dict[str, str]] = {}
+    for owner in tool_table.owners(manifest):
+        request, feature = tool_table.request(manifest, owner), tool_table.feature_name(owner)
+        for platform in request.platform if (end := end_of(request)) else ():
+            resolver = resolver_for(workspace, manifest, owner, platform)
+            for spec in map(MatchSpec, resolver.others):
+                name = str(spec.name.normalized)
+                then = [
+                    r for r in resolver.records(name) if r.timestamp and end and r.timestamp < end
+                ]
+                is_ours = name in manifest.dependencies(feature, platform)
+                if not is_ours and (versions := [r.version for r in then if spec.matches(r)]):
+                    found.setdefault((feature, platform), {})[name] = f"<={max(versions)}"
+    return found
+
+
+def nvccs(workspace: Workspace, origin: str | None, platform: str) -> list[str]:
+    """The versions of nvcc that `--nvcc-from` offers."""
+    if not origin:
+        return []
+    if origin.startswith("/"):
+        return [cuda_toolkit.version(cuda_toolkit.folder_here(origin))]
+    return final_releases(Channels([origin], platform, workspace.connection).records("cuda-nvcc"))
 
 
 def _is_ours(name: str, value: Any, platform: str) -> bool:
     """Whether a line of the toolchain's table is toolpin's to write, and not narrowed by hand."""
-    is_open = value == "*" and name in pins.pinned_names(platform)
+    is_open = (value == "*" or "channel" in value) and name in pins.pinned_names(platform)
     return is_open or name in pins.versioned_names(platform)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from toolpin import console
+from toolpin.locking.constraints import nvccs
 from toolpin.locking.target_defaults import with_defaults
 from toolpin.manifest import tool_table
 from toolpin.manifest.model import DEFAULT, DEFAULT_CHANNEL
@@ -30,8 +31,10 @@ def lockable(
     found = []
     with console.progress("Trying toolchains"):
         for platform in request.platform:
+            every = [*names, *filter(None, [request.nvcc_channel])]
             resolver = Resolver(
-                Channels(names, platform, workspace.connection, manifest.exclude_newer)
+                Channels(every, platform, workspace.connection, manifest.exclude_newer),
+                nvccs=nvccs(workspace, request.nvcc_from, platform),
             )
             toolchains = list(resolver.search(request).toolchains())
             if not toolchains:

@@ -1,18 +1,31 @@
 """A chosen toolchain as the tables of its pixi feature: pins, requirements and variables."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
+from toolpin.host import cuda_toolkit
 from toolpin.manifest import presets, tool_table
 from toolpin.manifest.draft import Draft
+from toolpin.manifest.model import PYPI
 from toolpin.resolver import pins
 from toolpin.resolver.search import Choice
+from toolpin.resolver.sources.pypi import PINNED
 from toolpin.toolchain import paths
 from toolpin.toolchain.arch import arch_list
-from toolpin.toolchain.model import Toolchain
+from toolpin.toolchain.model import WHEEL_TORCH, Toolchain
 from toolpin.toolchain.packages import Pin
 from toolpin.toolchain.request import PORTABLE_GLIBC, Request
-from toolpin.toolchain.versions import major
+from toolpin.toolchain.versions import major, minor
+
+_WHEEL_HEADERS = ("cublas", "cusparse", "cusolver", "curand")
+"""The folders of NVIDIA's wheels, before CUDA 13, with the headers that torch's own include."""
+_IS_OURS = re.compile(
+    r"\$CONDA_PREFIX/(targets/\w+-linux/(include(/cccl)?|lib/stubs)|lib/stubs|include)"
+    r"|\$CONDA_PREFIX/lib/python[\d.]+/site-packages/nvidia/\w+/include"
+    rf"|\$\{{{cuda_toolkit.VARIABLE}:-.*"
+).fullmatch
+"""Whether toolpin writes this entry of a search path, for some toolchain."""
 
 
 def write(manifest: Draft, owner: str, request: Request, choices: Mapping[str, Choice]) -> None:
@@ -30,7 +43,9 @@ def write(manifest: Draft, owner: str, request: Request, choices: Mapping[str, C
         narrowed = {
             name
             for name, value in present.items()
-            if name not in pins.versioned_names(platform) and value != "*"
+            if name not in pins.versioned_names(platform)
+            and value != "*"
+            and "channel" not in value
         }
         choice = choices.get(platform)
         chosen = {pin.name: _value(pin) for pin in choice.pins} if choice else {}
@@ -39,6 +54,9 @@ def write(manifest: Draft, owner: str, request: Request, choices: Mapping[str, C
             {name: spec for name, spec in chosen.items() if name not in narrowed},
             remove=pins.pinned_names(platform) - narrowed,
         )
+        was_wheel = "torch" in manifest.table(written, platform, PYPI)
+        wheels = choice.pypi_pins if choice else {}
+        manifest.update([*keys, PYPI], wheels, remove=PINNED if was_wheel else ())
         exported = manifest.table(written, platform, "activation", "env")
         variables = _activation(choice.toolchain, platform) if choice else {}
         for preset in tool_table.frameworks(manifest, owner) if "CUDA_HOME" in variables else ():
@@ -47,7 +65,7 @@ def write(manifest: Draft, owner: str, request: Request, choices: Mapping[str, C
         of_presets = [name for preset in presets.known().values() for name in preset.cuda_env]
         manifest.update(
             [*keys, "activation", "env"],
-            _with_additions(variables, exported, every),
+            _with_additions(variables, exported),
             remove=[
                 *every,
                 *(() if "CUDA_HOME" in variables else of_presets),
@@ -56,17 +74,11 @@ def write(manifest: Draft, owner: str, request: Request, choices: Mapping[str, C
         )
 
 
-def _with_additions(
-    ours: dict[str, str], present: Mapping[str, Any], every: Mapping[str, str]
-) -> dict[str, str]:
-    """`ours`, keeping the folders and flags that the user has added to those variables.
-
-    `every` has all that toolpin itself writes into them, for any toolchain.
-    """
+def _with_additions(ours: dict[str, str], present: Mapping[str, Any]) -> dict[str, str]:
+    """`ours`, keeping the folders and flags that the user has added to those variables."""
     for name in ours.keys() & present.keys():
         if name.endswith("PATH"):
-            written = every[name].split(":")
-            own = [one for one in str(present[name]).split(":") if one not in written]
+            own = [one for one in re.split(r":(?!-)", str(present[name])) if not _IS_OURS(one)]
             ours[name] = ":".join([ours[name], *own])
         elif name.endswith("FLAGS"):
             ours[name] = str(present[name])
@@ -74,25 +86,39 @@ def _with_additions(
 
 
 def _value(pin: Pin) -> Any:
-    return {"version": pin.version, "build": pin.build} if pin.build else pin.version
+    details = {key: value for key in ("build", "channel") if (value := getattr(pin, key))}
+    return {"version": pin.version, **details} if details else pin.version
 
 
 def _activation(toolchain: Toolchain, platform: str) -> dict[str, str]:
     """The variables that need nothing from the host, as pixi's `[activation.env]` takes them."""
     tools = f"$CONDA_PREFIX/bin/{paths.triplet(platform)}"
     variables = {"CC": f"{tools}-gcc", "CXX": f"{tools}-g++", "PYTHONNOUSERSITE": "1"}
-    if toolchain.nvcc:
-        cuda = f"$CONDA_PREFIX/{paths.cuda_target(platform)}"
-        # From CUDA 13, Thrust and CUB are in `include/cccl`, where only nvcc looks by itself.
-        cccl = f":{cuda}/include/cccl" if major(toolchain.nvcc) >= 13 else ""
-        variables |= {
-            "CUDAHOSTCXX": f"{tools}-g++",
-            "CUDACXX": "$CONDA_PREFIX/bin/nvcc",
-            "CUDA_HOME": f"$CONDA_PREFIX${paths.CUDA_TREE_VARIABLE}",
-            "CPATH": f"{cuda}/include{cccl}",
-            "LIBRARY_PATH": f"{cuda}/lib/stubs",
-            # nvcc's package names the host compiler here, and torch names it a second time.
-            "NVCC_PREPEND_FLAGS": "",
-            tool_table.ARCH_VARIABLE: arch_list(toolchain.archs),
-        }
-    return variables
+    if not toolchain.nvcc:
+        return variables
+    home, cuda = "$CONDA_PREFIX", f"$CONDA_PREFIX/{paths.cuda_target(platform)}"
+    stubs = f"{cuda}/lib/stubs"
+    if toolchain.nvcc_folder:
+        home = cuda = f"${{{cuda_toolkit.VARIABLE}:-{toolchain.nvcc_folder}}}"
+        stubs = f"{home}/lib64/stubs"
+    elif toolchain.nvcc_from and major(toolchain.nvcc) < 12:  # Those have no `targets` yet.
+        cuda, stubs = home, f"{home}/lib/stubs"
+    # From CUDA 13, Thrust and CUB are in `include/cccl`, where only nvcc looks by itself.
+    is_new = major(toolchain.nvcc) >= 13
+    headers = [f"{cuda}/include", *([f"{cuda}/include/cccl"] if is_new else [])]
+    if toolchain.torch_from == WHEEL_TORCH:
+        wheels = f"$CONDA_PREFIX/lib/python{minor(toolchain.python or '')}/site-packages/nvidia"
+        folders = [f"cu{major(toolchain.nvcc)}"] if is_new else _WHEEL_HEADERS
+        headers += (f"{wheels}/{name}/include" for name in folders)
+    return variables | {
+        "CUDAHOSTCXX": f"{tools}-g++",
+        "CUDACXX": f"{home}/bin/nvcc",
+        "CUDA_HOME": f"${{{paths.CUDA_HOME_VARIABLE}:-{home}}}"
+        if toolchain.nvcc_folder
+        else f"{home}${paths.CUDA_TREE_VARIABLE}",
+        "CPATH": ":".join(headers),
+        "LIBRARY_PATH": stubs,
+        # nvcc's package names the host compiler here, and torch names it a second time.
+        "NVCC_PREPEND_FLAGS": "",
+        tool_table.ARCH_VARIABLE: arch_list(toolchain.archs),
+    }

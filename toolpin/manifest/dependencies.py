@@ -12,7 +12,12 @@ from toolpin.manifest.draft import Draft
 from toolpin.manifest.model import CONDA, DEFAULT, PYPI, Manifest
 from toolpin.manifest.specs import Entry, as_conda
 from toolpin.resolver import pins
-from toolpin.toolchain import packages, pypi_names
+from toolpin.resolver.sources.pypi import PINNED
+from toolpin.toolchain import packages, pypi_names, torch_wheels
+from toolpin.toolchain.model import WHEEL_TORCH
+from toolpin.toolchain.versions import as_specifier
+
+_OURS = set(PINNED) - set(torch_wheels.ON_INDEX)
 
 
 def require_not_toolchain(name: str, value: object, environment: str) -> None:
@@ -30,21 +35,23 @@ def require_not_toolchain(name: str, value: object, environment: str) -> None:
         )
 
 
-def rerouted(entry: Entry, from_conda: Container[str]) -> Entry:
-    """Send a PyPI requirement to conda if it must match torch, or if conda provides it anyway.
+def rerouted(entry: Entry, from_conda: Container[str], source: str | None) -> Entry:
+    """Send a dependency to torch's `source` if it must match torch, or to conda if that has it.
 
     `from_conda` has the canonical names of the environment's conda packages.
     """
     version = entry.value.get("version") if isinstance(entry.value, Mapping) else entry.value
+    companion = packages.companion(entry.name)
+    if source == WHEEL_TORCH and companion and version:
+        if entry.table == PYPI:
+            return entry
+        console.note(f"`{companion}` comes from PyPI, so that it matches the locked torch")
+        return Entry(PYPI, companion, as_specifier(version) or "*")
     twin = pypi_names.conda_name(entry.name)
     provided = canonicalize_name(twin) in from_conda and pypi_names.provides_module(twin)
     # conda has no extras; left on PyPI, the entry is still satisfied by conda's package.
     provided = provided and not (isinstance(entry.value, Mapping) and "extras" in entry.value)
-    if (
-        entry.table == PYPI
-        and version
-        and (packages.companion(entry.name) == entry.name or provided)
-    ):
+    if entry.table == PYPI and version and (companion == entry.name or provided):
         why = "which has it already" if provided else "so that it matches the locked torch"
         console.note(f"`{entry.name}` comes from conda, {why}")
         return as_conda(entry.name, version)
@@ -81,6 +88,16 @@ def _merged(present: Any, given: Any) -> Any:
     if "version" in new and "version" in present:
         return {**present, **new}
     return {**{key: present[key] for key in ("extras",) if key in present}, **new}
+
+
+def rename(manifest: Draft, guessed: str, real: str) -> bool:
+    """Give a package from a path or a URL the name that it has. Says whether it was found."""
+    before = manifest.text
+    for place in ([], *(["feature", name] for name in manifest.table(manifest.pixi, "feature"))):
+        for key, value in list(manifest.table(manifest.pixi, *place, PYPI).items()):
+            if _same(key, guessed):
+                manifest.update([*place, PYPI], {real: value}, remove=[key])
+    return manifest.text != before
 
 
 def remove(
@@ -139,7 +156,8 @@ def _listed(
             is_pins = feature in toolchains and place != head
             for table in tables:
                 for key in manifest.table(manifest.pixi, *place, table):
-                    if not (is_pins and table == CONDA and key in pins.pinned_names(place[-1])):
+                    ours = pins.pinned_names(place[-1]) if is_pins and table == CONDA else _OURS
+                    if not (is_pins and key in ours):
                         yield [*place, table], key
 
 

@@ -147,12 +147,6 @@ class Manifest:
         }
 
     @property
-    def environments_with_pypi(self) -> list[str]:
-        """In a `pyproject.toml`, pixi also takes the project's own requirements from PyPI."""
-        has_own = self.project.get("dependencies")
-        return [name for name in self.environments if has_own or self.pypi_dependencies(name)]
-
-    @property
     def logins(self) -> dict[str, str]:
         """The credentials in the manifest's URLs, by origin. The lock's URLs have none."""
         return dict(_logins(self.pixi))
@@ -173,6 +167,11 @@ class Manifest:
         }
         own = groups.get(environment)
         return [name for name, group in groups.items() if group == own] if own else [environment]
+
+    def group_features(self, environment: str) -> list[str]:
+        """The features of every environment that is solved together with this one."""
+        members = self.solve_group(environment)
+        return list(dict.fromkeys(one for name in members for one in self.features(name)))
 
     def tasks(self, environment: str, platform: str) -> list[str]:
         return [

@@ -129,7 +129,7 @@ def pypi_entry(text: str, base: Path, root: Path, *, editable: bool = False) -> 
         ) from error
     value: dict[str, Any] = {"version": str(requirement.specifier) or "*"}
     if requirement.url:
-        value = _source(requirement.url)
+        value = url_source(requirement.url)
     if requirement.extras:
         value["extras"] = sorted(requirement.extras)
     if requirement.marker:
@@ -153,7 +153,7 @@ def _name_in_url(url: str) -> str:
     return archive[1] if archive else last.removesuffix(".git")
 
 
-def _source(url: str) -> dict[str, Any]:
+def url_source(url: str) -> dict[str, Any]:
     if not url.startswith("git+"):
         return {"url": url}
     address, _, fragment = url.removeprefix("git+").partition("#")

@@ -6,6 +6,7 @@ environment. The default environment's request is `[tool.toolpin]` itself; anoth
 """
 
 from dataclasses import replace
+from datetime import date
 from decimal import Decimal
 from typing import Any
 
@@ -15,7 +16,11 @@ from toolpin.manifest.model import DEFAULT, Manifest, Table
 from toolpin.toolchain.arch import Arch, parse_archs
 from toolpin.toolchain.request import KEYS, PLATFORMS, Request, parse_request
 
-FORMAT = 1
+FORMAT = 2
+NVCC_KEY = "nvcc-version"
+"""The version of the nvcc in the folder `nvcc-from`, which no lock contains."""
+FORMAT_2_KEYS = {"torch-from", "torch-index", "nvcc-from", "as-of", "extensions", NVCC_KEY}
+"""A manifest without these stays at format 1, which earlier releases read."""
 ARCH_VARIABLE = "TORCH_CUDA_ARCH_LIST"
 _FEATURE = "toolchain"
 _LISTS = ("gpu", "arch", "platform")
@@ -47,6 +52,13 @@ def _settings(manifest: Manifest) -> Table:
             hint="upgrade toolpin",
         )
     return settings
+
+
+def format_needed(manifest: Manifest) -> int:
+    """The oldest format that can say what `[tool.toolpin]` says."""
+    settings = _settings(manifest)
+    tables = [settings, *manifest.table(settings, "environments").values()]
+    return FORMAT if any(FORMAT_2_KEYS & set(table) for table in tables) else 1
 
 
 def owners(manifest: Manifest) -> list[str]:
@@ -89,7 +101,8 @@ def request(manifest: Manifest, owner: str) -> Request:
     keys = keys_of(owner)
     table = manifest.table(manifest.data, *keys)
     place = f"`[{'.'.join(keys)}]` of `{manifest.path}`"
-    allowed = (*KEYS, "with", "why", *(("format", "environments") if owner == DEFAULT else ()))
+    allowed: tuple[str, ...] = (*KEYS, NVCC_KEY, "with", "why")
+    allowed += ("format", "environments", "extensions") if owner == DEFAULT else ()
     for key in table:
         if key not in allowed:
             hint = did_you_mean(key, allowed) or f"the keys are {', '.join(KEYS)}"
@@ -113,9 +126,24 @@ def _value(manifest: Manifest, key: str, item: Any) -> Any:
 
 
 def _text(manifest: Manifest, key: str, item: Any) -> str:
-    if isinstance(item, str | int | Decimal) and not isinstance(item, bool):
+    if isinstance(item, str | int | Decimal | date) and not isinstance(item, bool):
         return str(item)
     raise manifest.wrong(f"tool.toolpin.{key}", "a string")
+
+
+def recorded_nvcc(manifest: Manifest, owner: str) -> str | None:
+    version = manifest.table(manifest.data, *keys_of(owner)).get(NVCC_KEY)
+    return None if version is None else _text(manifest, NVCC_KEY, version)
+
+
+def source_of(manifest: Manifest, environment: str) -> str | None:
+    """Where an environment's torch comes from, if it has a toolchain."""
+    owner = owner_of(manifest, environment)
+    return request(manifest, owner).source if owner else None
+
+
+def sources_in_use(manifest: Manifest) -> set[str]:
+    return {request(manifest, owner).source for owner in owners(manifest)}
 
 
 def frameworks(manifest: Manifest, owner: str) -> list[presets.Preset]:

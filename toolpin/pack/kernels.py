@@ -5,8 +5,8 @@ from pathlib import Path
 
 from toolpin import console
 from toolpin.activation.environment import Environment
+from toolpin.environment.ensure import ensure
 from toolpin.install.built_kernels import KEY_FILE, NAME
-from toolpin.install.ensure import ensure
 from toolpin.kernels import package, store
 from toolpin.kernels.build import build
 from toolpin.kernels.catalog import Catalog

@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from toolpin import console, credentials, files
+from toolpin.environment.sync import usable_lock
 from toolpin.errors import ToolpinError, UsageError
 from toolpin.host import detect, disk_space
 from toolpin.install import pypi_files
-from toolpin.install.sync import usable_lock
 from toolpin.lockfile.check import require_valid
 from toolpin.lockfile.model import Lock, Locked
 from toolpin.locking import pixi_lock

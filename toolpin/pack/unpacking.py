@@ -9,10 +9,10 @@ from pathlib import Path
 from rattler import RepoDataRecord
 
 from toolpin import __version__, console, files
+from toolpin.environment.ensure import ensure
 from toolpin.errors import ToolpinError
 from toolpin.host import detect, disk_space
 from toolpin.install import pypi_files
-from toolpin.install.ensure import ensure
 from toolpin.lockfile.model import Locked
 from toolpin.mutex import Mutex
 from toolpin.pack import archive, kernels

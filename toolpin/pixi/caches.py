@@ -50,6 +50,11 @@ class Caches:
         return self.root / "toolpin-wheels"
 
     @property
+    def sources(self) -> Path:
+        """Checkouts of git repositories, and unpacked source archives."""
+        return self.root / "toolpin-sources"
+
+    @property
     def kernels(self) -> Path:
         return self.root / "toolpin-kernels"
 

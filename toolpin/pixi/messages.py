@@ -6,7 +6,6 @@ from toolpin import console
 from toolpin.errors import BuildFailed, network_hint
 
 _MOST_LINES = 14
-_SPECIFIER = r"(?:[<>=!~]=?[\w.*+]*[\w*](?:, ?(?=[<>=!~]))?)+"
 _HINTS = {
     r"No space left|Disk quota": "free some disk space and run the command again",
     r"hash mismatch|checksum|Hash mismatch": "the download differs from what was locked; check "
@@ -62,31 +61,6 @@ class PixiError(BuildFailed):
     def environment(self) -> str:
         """The environment that could not be solved."""
         return self._find(r"requirements of environment '([\w-]+)'") or "default"
-
-    @property
-    def misnamed_package(self) -> tuple[str, str] | None:
-        """The name that the manifest gives a package, and the name in its metadata."""
-        pattern = r"metadata name `([\w.-]+)` does not match given name `([\w.-]+)`"
-        found = re.search(pattern, self._words)
-        return (found[2], found[1]) if found else None
-
-    @property
-    def missing_module(self) -> str | None:
-        return self._find(r"No module named '(\w+)")
-
-    @property
-    def unknown_package(self) -> str | None:
-        return self._find(r"([\w.-]+) was not found in the package registry")
-
-    def specifiers_for(self, name: str) -> list[str]:
-        """The versions of the PyPI package `name` that the clashing packages require."""
-        pattern = rf"(?:depends? on|require) {re.escape(name)}({_SPECIFIER})"
-        return [one.replace(" ", "") for one in re.findall(pattern, self._words)]
-
-    @property
-    def clashing_conda_packages(self) -> list[tuple[str, str]]:
-        """The name and version of each conda package that the PyPI solve could not accept."""
-        return re.findall(r"([\w.-]+)==([\w.]*\w)", self._words.partition("causing a conflict")[2])
 
 
 def first_url(debug_output: str) -> str | None:

@@ -13,10 +13,13 @@ from packaging.utils import canonicalize_name
 
 from toolpin import files
 from toolpin.errors import ToolpinError
+from toolpin.lockfile import document
+from toolpin.lockfile.document import Document
 from toolpin.manifest import tool_table
 from toolpin.manifest.draft import Draft
-from toolpin.manifest.model import DEFAULT_CHANNEL, Manifest
+from toolpin.manifest.model import Manifest
 from toolpin.toolchain import pypi_names
+from toolpin.toolchain.model import WHEEL_TORCH
 from toolpin.toolchain.versions import major
 
 FILE = "conda-pypi-map.json"
@@ -36,53 +39,62 @@ def is_declared(manifest: Manifest) -> bool:
 
 
 def read(manifest: Manifest) -> dict[str, str | None]:
-    """The workspace's map. If the file is missing, what `ensure` would write."""
-    if (path := manifest.root / FILE).exists():
-        try:
-            return dict(json.loads(files.read_text(path)))
-        except (ValueError, TypeError) as error:
-            raise ToolpinError(
-                f"`{path}` is not a JSON object: {error}",
-                hint="fix it, or delete it so that toolpin writes it again",
-            ) from error
+    """The workspace's map as it should be. The user may have added to the file."""
     features = (manifest.feature(tool_table.feature_name(o)) for o in tool_table.owners(manifest))
     cudas = (manifest.table(one, "system-requirements").get("cuda") for one in features)
     cuda = next(filter(None, cudas), None)
-    return pypi_names.differing(major(str(cuda)) if cuda else None)
+    usual = pypi_names.differing(major(str(cuda)) if cuda else None)
+    names = _saved(manifest.root / FILE) if (manifest.root / FILE).exists() else usual
+    libraries = pypi_names.cuda_packages()
+    if WHEEL_TORCH in tool_table.sources_in_use(manifest):
+        # torch's wheels load NVIDIA's wheels by their path, so conda's cannot stand in for them.
+        return names | dict.fromkeys(libraries)
+    return names | {n: usual[n] for n in libraries if n in usual and names.get(n, "") is None}
+
+
+def _saved(path: Path) -> dict[str, str | None]:
+    try:
+        return dict(json.loads(files.read_text(path)))
+    except (ValueError, TypeError) as error:
+        raise ToolpinError(
+            f"`{path}` is not a JSON object: {error}",
+            hint="fix it, or delete it so that toolpin writes it again",
+        ) from error
 
 
 def ensure(manifest: Manifest, folder: Path) -> None:
-    """Write the map into `folder` if it is missing. The user may have added to an existing one."""
-    if is_declared(manifest) and not (folder / FILE).exists():
-        files.write(folder / FILE, json.dumps(read(manifest), indent=1, sort_keys=True) + "\n")
+    """Write the map into `folder`, unless it is there as it should be."""
+    if is_declared(manifest):
+        path, names = folder / FILE, read(manifest)
+        if not path.exists() or _saved(path) != names:
+            if folder != manifest.root:
+                path.unlink(missing_ok=True)  # In a copy of the workspace it is a link.
+            files.write(path, json.dumps(names, indent=1, sort_keys=True) + "\n")
 
 
-def needs_every_name(manifest: Manifest) -> bool:
-    return is_declared(manifest) and set(manifest.workspace[KEY]) != {DEFAULT_CHANNEL}
-
-
-def write_with(manifest: Manifest, conda_names: Iterable[str], folder: Path) -> None:
-    """Write a copy of the map into `folder` that also lists the names that are the same."""
-    same = {name: name for name in conda_names if _IS_PYPI_NAME(name)}
-    (folder / FILE).unlink()
-    files.write(folder / FILE, json.dumps(same | read(manifest)))
-
-
-def labelled(manifest: Manifest, lock: str) -> str:
-    """The text `lock`, with the PyPI name of each conda package that lacks one.
+def labelled(manifest: Manifest, lock: Document) -> Document:
+    """`lock`, with the PyPI name of each conda package that lacks one.
 
     Workaround: with a custom map, pixi does not label the packages that were locked before the
     first PyPI dependency, and would lock each of them a second time. No fix is known.
     """
-    if not is_declared(manifest):
-        return lock
+    names = read(manifest) if is_declared(manifest) else _users(manifest)
+    libraries = set(pypi_names.cuda_packages())
+
+    def label(entry: Document) -> Document:
+        named = document.identity(entry.get("conda", ""))
+        if not named or ("purls" in entry and named[0] not in libraries):
+            return entry
+        pypi = names.get(named[0], named[0] if _IS_PYPI_NAME(named[0]) else None)
+        return {**entry, "purls": [f"pkg:pypi/{canonicalize_name(pypi)}"] if pypi else []}
+
+    return {**lock, "packages": [*map(label, lock["packages"] or [])]}
+
+
+def _users(manifest: Manifest) -> dict[str, str | None]:
+    """The usual names, with those of the user's own maps that are files of the workspace."""
     names = read(manifest)
-
-    def label(entry: re.Match[str]) -> str:
-        name = entry[1].rsplit("-", 2)[0]
-        if "\n  purls:" in entry[0]:
-            return entry[0]
-        pypi = names.get(name, name if _IS_PYPI_NAME(name) else None)
-        return f"{entry[0]}  purls: [{f'pkg:pypi/{canonicalize_name(pypi)}' if pypi else ''}]\n"
-
-    return re.sub(r"(?m)^- conda: .*/([^/\n]+)\n(?:  .*\n)*", label, lock)
+    for place in manifest.table(manifest.workspace, KEY).values():
+        if (path := manifest.root / str(place)).is_file():
+            names |= _saved(path)
+    return names

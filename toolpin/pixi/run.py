@@ -59,9 +59,16 @@ class Pixi:
         flags = [] if may_install else ["--no-install"]
         self._run([*command, *flags], "lock the workspace", {**_driver("99"), **variables})
 
-    def install(self, environment: str, variables: Variables, tick: Callable[[], None]) -> None:
-        """Install the lock as it is. `tick` is called a few times a second."""
+    def install(
+        self,
+        environment: str,
+        variables: Variables,
+        tick: Callable[[], None],
+        skipped: Sequence[str] = (),
+    ) -> None:
+        """Install the lock as it is, but for `skipped`. `tick` is called a few times a second."""
         arguments = ["install", "--frozen", "--environment", environment]
+        arguments += (f"--skip={name}" for name in skipped)
         self._run(arguments, f"install `{environment}`", variables, tick)
 
     def reinstall(self, environment: str, names: Sequence[str], variables: Variables) -> None:

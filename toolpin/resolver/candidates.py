@@ -1,12 +1,11 @@
 """The options for each part of a toolchain, best first, given the parts chosen before it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from toolpin.resolver.solver import Solver
-from toolpin.resolver.sources.model import TorchBuild
-from toolpin.toolchain import facts, rules
-from toolpin.toolchain.model import Toolchain
+from toolpin.toolchain import facts, rules, torch_wheels
+from toolpin.toolchain.model import WHEEL_TORCH, Toolchain, TorchBuild
 from toolpin.toolchain.request import PORTABLE_GLIBC, Request
 from toolpin.toolchain.versions import major, minor, release, satisfies, shown
 
@@ -18,12 +17,16 @@ class Candidates:
         self,
         solver: Solver,
         torches: list[TorchBuild],
+        nvccs: Sequence[str],
         request: Request,
         reject: Callable[[Toolchain, str, str], None],
     ) -> None:
         self._solver, self._request, self._reject = solver, request, reject
         self._platform, self._source = solver.channels.platform, solver.channels.label
-        self._torches = torches
+        self._torches, self._nvccs = torches, nvccs
+        self._nvcc_source = f"`{request.nvcc_from}`" if request.nvcc_from else self._source
+        self._is_wheel = request.source == WHEEL_TORCH
+        self._on_index = {(one.version, one.cuda) for one in torches if one.tag}
         self._target = request.target(self._platform)
 
     def builds(self, _: Toolchain) -> Iterator[Toolchain]:
@@ -39,15 +42,27 @@ class Candidates:
             if reason := self._why_hopeless(version, cudas):
                 self._reject(Toolchain(version), "torch", reason)
                 continue
-            for cuda in sorted(cudas, key=self._cuda_rank):
-                code = by_cuda[cuda].archs
-                build = Toolchain(version, cuda, archs=request.archs, torch_archs=code)
+            for cuda in sorted(cudas, key=lambda c: (bool(by_cuda[c].tag), self._cuda_rank(c))):
+                torch = by_cuda[cuda]
+                build = Toolchain(version, cuda, archs=request.archs, torch_archs=torch.archs)
+                build = replace(build, torch_from=request.source, nvcc_from=request.nvcc_from)
                 if cuda and (reason := self._why_no_nvcc(major(cuda))):
                     self._reject(build, "torch", reason)
+                elif torch.glibc and release(torch.glibc) > release(self._target.glibc or ""):
+                    self._reject(build, "torch", f"it needs glibc {torch.glibc}")
                 else:
                     builds.append(build)
-        # A torch built with the requested CUDA beats a newer one that only tolerates its nvcc.
-        yield from sorted(builds, key=lambda build: not self._is_requested_cuda(build))
+        yield from sorted(builds, key=self.rank)
+
+    def rank(self, build: Toolchain) -> int:
+        """A build of a lower rank beats a newer one.
+
+        That is a torch built with the requested CUDA, over one that only tolerates its nvcc. With
+        no CUDA requested it is PyPI's wheel, which other packages' wheels were built against.
+        """
+        if self._request.cuda or self._request.cpu:
+            return not self._is_requested_cuda(build)
+        return (build.torch, build.torch_cuda) in self._on_index
 
     def _why_hopeless(self, version: str, cudas: list[str | None]) -> str | None:
         known = facts.torch(version)
@@ -56,15 +71,15 @@ class Candidates:
         if not self._request.cpu and known.cuda_max and (lack := self._why_no_nvcc(known.cuda_max)):
             return f"it needs CUDA {known.cuda_max} or older, and {lack}"
         if not cudas:
-            return f"{self._source} has no {'CPU' if self._request.cpu else 'CUDA'} build"
+            source = "PyTorch" if self._is_wheel else self._source
+            return f"{source} has no {'CPU' if self._request.cpu else 'CUDA'} build"
         return None
 
     def _why_no_nvcc(self, cuda_major: int) -> str | None:
-        known = self._solver.versions("cuda-nvcc")
-        if not known:
-            return f"{self._source} has no nvcc"
-        if cuda_major < major(known[-1]):
-            return f"{self._source} has no nvcc before {minor(known[-1])}"
+        if not self._nvccs:
+            return f"{self._nvcc_source} has no nvcc"
+        if cuda_major < major(self._nvccs[-1]):
+            return f"{self._nvcc_source} has no nvcc before {minor(self._nvccs[-1])}"
         return None
 
     def _is_requested_cuda(self, build: Toolchain) -> bool:
@@ -84,22 +99,27 @@ class Candidates:
         return release(cuda) > release(native), -first, -second
 
     def nvccs(self, build: Toolchain) -> Iterator[Toolchain]:
-        own = build.torch_cuda or ""
-        wanted = self._request.cuda
-        known = self._solver.versions("cuda-nvcc")
-        compatible = [v for v in known if major(v) == major(own) and release(v) >= release(own)]
+        own, wanted, known = build.torch_cuda or "", self._request.cuda, self._nvccs
+        # conda's CUDA libraries must be at least torch's. A wheel's do not depend on nvcc.
+        oldest = () if self._is_wheel or self._request.nvcc_from else release(own)
+        compatible = [v for v in known if major(v) == major(own) and release(v) >= oldest]
         if not self._is_requested_cuda(build):
             compatible = [v for v in compatible if satisfies(v, wanted)]
-        compatible.sort(key=lambda v: (not satisfies(v, wanted), release(minor(v))))
+
+        def distance(version: str) -> tuple[bool, bool, int]:
+            steps = int(minor(version).split(".")[1]) - int(own.split(".")[1])
+            return not satisfies(version, wanted), steps < 0, abs(steps)
+
+        compatible.sort(key=distance)
         if not compatible:
-            lack = f"{self._source} has no nvcc for this build"
+            lack = f"{self._nvcc_source} has no nvcc for this build"
             if wanted and not self._is_requested_cuda(build):
                 lack = f"this build does not go with CUDA {shown(wanted)}"
                 if not any(satisfies(version, wanted) for version in known):
-                    lack = f"{self._source} has no nvcc {shown(wanted)}"
+                    lack = f"{self._nvcc_source} has no nvcc {shown(wanted)}"
             self._reject(build, "torch", lack)
         elif minor(own) not in map(minor, known):
-            self._reject(replace(build, nvcc=own), "nvcc", f"{self._source} does not have it")
+            self._reject(replace(build, nvcc=own), "nvcc", f"{self._nvcc_source} does not have it")
         return (replace(build, nvcc=version) for version in compatible)
 
     def pythons(self, partial: Toolchain) -> Iterator[Toolchain]:
@@ -116,7 +136,8 @@ class Candidates:
             has = ", ".join(sorted(built_for, key=release))
             asked = f"not {shown(wanted)}" if usable and wanted else f"which {self._source} lacks"
             self._reject(partial, "torch", f"this build is for Python {has}, {asked}")
-        for series in dict.fromkeys(map(minor, fitting)):
+        order = list(dict.fromkeys(map(minor, fitting)))
+        for series in sorted(order, key=torch_wheels.python_rank) if self._is_wheel else order:
             inside = [version for version in usable if minor(version) == series]
             exact = [version for version in inside if version in fitting]
             # A whole series leaves the patch release to the solver.

@@ -6,13 +6,14 @@ import re
 from toolpin.resolver import sources
 from toolpin.resolver.sources.conda import record_identity
 from toolpin.resolver.sources.model import TorchSource
-from toolpin.toolchain import facts
 from toolpin.toolchain.arch import Arch, arch_list
 from toolpin.toolchain.model import Toolchain
 from toolpin.toolchain.packages import PackageSet, Pin
 from toolpin.toolchain.versions import minor
 
-TOOL_EXTRAS = ("pip", "wheel", "cmake", "make")
+TOOL_EXTRAS = ("cmake", "make")
+_TOOLKIT_PARTS = ("cuda-cudart", "cuda-cudart-static", "cuda-cccl")
+"""In NVIDIA's channel, nvcc does not depend on these. They must still be of its release."""
 _SHAPES_A_BINARY = re.compile(
     r"python|pybind11.*|(gcc|gxx|binutils)_impl.*|sysroot.*|cuda-.*|lib.*-dev.*"
 )
@@ -23,7 +24,11 @@ def required(toolchain: Toolchain, platform: str) -> list[Pin]:
     """The packages that give the parts that `toolchain` has so far, in the order of choice."""
     source = sources.SOURCES[toolchain.torch_from]
     found = source.torch_pins(toolchain) if toolchain.torch else []
-    if toolchain.nvcc:
+    if toolchain.nvcc and toolchain.nvcc_from:
+        if not toolchain.nvcc_folder:
+            found.append(Pin("cuda-nvcc", f"=={toolchain.nvcc}", channel=toolchain.nvcc_from))
+            found += (_beside_nvcc(pin, toolchain) for pin in source.cuda_pins(toolchain))
+    elif toolchain.nvcc:
         found.append(Pin("cuda-version", f"{minor(toolchain.nvcc)}.*"))
         found.append(Pin("cuda-nvcc", f"=={toolchain.nvcc}"))
         found += source.cuda_pins(toolchain)
@@ -31,9 +36,8 @@ def required(toolchain: Toolchain, platform: str) -> list[Pin]:
         # The first has the activation script; the second, the bare names `g++` and `cc`.
         found += (Pin(name, f"=={toolchain.gcc}") for name in (f"gxx_{platform}", "gxx"))
     if toolchain.python:
-        known = facts.torch(toolchain.torch or "")
         found.append(Pin("python", f"{toolchain.python}.*"))
-        found += [Pin("setuptools", known.setuptools if known else "*"), Pin("ninja")]
+        found += [*source.python_tools(toolchain)[0], Pin("ninja")]
     if toolchain.sysroot:
         found.append(Pin(f"sysroot_{platform}", f"{minor(toolchain.sysroot)}.*"))
     return found
@@ -41,13 +45,24 @@ def required(toolchain: Toolchain, platform: str) -> list[Pin]:
 
 def extras(toolchain: Toolchain) -> list[Pin]:
     """Packages that are useful in a toolchain, but not needed."""
-    cuda = sources.SOURCES[toolchain.torch_from].cuda_extras(toolchain) if toolchain.nvcc else []
-    return [*cuda, *map(Pin, TOOL_EXTRAS)]
+    source = sources.SOURCES[toolchain.torch_from]
+    cuda = source.cuda_extras(toolchain) if toolchain.nvcc and not toolchain.nvcc_folder else []
+    if cuda and toolchain.nvcc_from:
+        cuda = [_beside_nvcc(pin, toolchain) for pin in (*map(Pin, _TOOLKIT_PARTS), *cuda)]
+    return [*cuda, *source.python_tools(toolchain)[1], *map(Pin, TOOL_EXTRAS)]
+
+
+def _beside_nvcc(pin: Pin, toolchain: Toolchain) -> Pin:
+    """`pin`, from the channel of the toolchain's nvcc. Libraries have versions of their own."""
+    version = f"{minor(toolchain.nvcc or '')}.*" if pin.name.startswith("cuda-") else "*"
+    return Pin(pin.name, version, channel=toolchain.nvcc_from)
 
 
 def pinned_names(platform: str) -> set[str]:
     """Every package that the resolver may pin."""
-    return {pin.name for pin in (*required(_COMPLETE, platform), *extras(_COMPLETE))}
+    return {pin.name for pin in (*required(_COMPLETE, platform), *extras(_COMPLETE))} | {
+        *_TOOLKIT_PARTS
+    }
 
 
 def versioned_names(platform: str) -> set[str]:
@@ -80,10 +95,12 @@ def read_toolchain(packages: PackageSet, archs: tuple[Arch, ...] = ()) -> Toolch
     )
 
 
-def build_key(packages: PackageSet, archs: tuple[Arch, ...]) -> str:
+def build_key(packages: PackageSet, toolchain: Toolchain) -> str:
     """A digest of everything that shapes a binary built in this environment."""
     parts = source_of(packages).identity(packages)
     for name in filter(_SHAPES_A_BINARY.fullmatch, packages.conda):
         parts[name] = record_identity(packages.conda[name])
-    lines = [*(parts[name] for name in sorted(parts)), arch_list(archs)]
+    if toolchain.nvcc_folder:
+        parts["nvcc"] = f"nvcc {toolchain.nvcc}"
+    lines = [*(parts[name] for name in sorted(parts)), arch_list(toolchain.archs)]
     return hashlib.sha256("\n".join(lines).encode()).hexdigest()[:16]

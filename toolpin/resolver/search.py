@@ -6,8 +6,8 @@ a toolchain whenever one exists, and knows why it passed over each better-lookin
 """
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from packaging.requirements import Requirement
 
@@ -15,12 +15,11 @@ from toolpin.network.repodata import Channels, Records, Unsolvable
 from toolpin.resolver import pins, sources
 from toolpin.resolver.candidates import Candidates
 from toolpin.resolver.solver import Solver
-from toolpin.resolver.sources.model import TorchBuild
 from toolpin.resolver.trials import Trials
 from toolpin.toolchain import rules
 from toolpin.toolchain.markers import marker_values
 from toolpin.toolchain.model import Toolchain
-from toolpin.toolchain.packages import PackageSet, Pin, by_name
+from toolpin.toolchain.packages import Pin
 from toolpin.toolchain.request import PORTABLE_GLIBC, Request
 
 
@@ -40,24 +39,29 @@ class Choice:
     records: Records
     passed_over: list[Rejection]
     held: Toolchain
+    torch_reason: str = ""
+    python_reason: str = ""
+    """These two are set where the project's packages decided."""
+    pypi_pins: Mapping[str, object] = field(default_factory=dict)
+    """The toolchain's PyPI dependencies, as the manifest takes them."""
 
 
 class Resolver(Solver):
-    """`torch_requirements` are what the project itself asks of torch, each with its marker."""
+    """`torch_requirements` are what the project itself asks of torch, each with its marker.
+
+    `nvccs` are the versions on offer where `--nvcc-from` points, newest first.
+    """
 
     def __init__(
         self,
         channels: Channels,
         others: Sequence[str] = (),
         torch_requirements: Sequence[Requirement] = (),
+        nvccs: Sequence[str] = (),
     ) -> None:
         super().__init__(channels, others)
-        self.source = sources.DEFAULT
-        self.torch_requirements = torch_requirements
-
-    @functools.cached_property
-    def torches(self) -> list[TorchBuild]:
-        return self.source.builds(self)
+        self.torch_requirements, self.nvccs = torch_requirements, nvccs
+        self.torches = functools.cache(lambda source: sources.SOURCES[source].builds(self))
 
     def unmet_requirement(self, partial: Toolchain) -> Requirement | None:
         """A requirement that the torch of `partial` misses. Markers wait until it has a Python."""
@@ -81,7 +85,9 @@ class Search:
         self.target = request.target(self.platform)
         self.rejections: list[Rejection] = []
         self._trials = Trials(solver, request.glibc or PORTABLE_GLIBC)
-        self._candidates = candidates = Candidates(solver, solver.torches, request, self._reject)
+        torches = solver.torches(request.source)
+        nvccs = solver.nvccs if request.nvcc_from else solver.versions("cuda-nvcc")
+        self._candidates = candidates = Candidates(solver, torches, nvccs, request, self._reject)
         self._steps: list[tuple[str, Callable[[Toolchain], Iterator[Toolchain]]]] = [
             ("torch", candidates.builds),
             *([] if request.cpu else [("nvcc", candidates.nvccs)]),
@@ -98,9 +104,8 @@ class Search:
         chosen = self._trials.with_extras(toolchain)
         records = self._trials.solve(toolchain, chosen)
         assert not isinstance(records, Unsolvable)
-        solved = pins.read_toolchain(
-            PackageSet(self.platform, by_name(records), {}), toolchain.archs
-        )
+        python = next(str(one.version) for one in records if one.name.normalized == "python")
+        solved = replace(toolchain, python=python)
         return Choice(solved, chosen, records, self.rejections, self.held)
 
     def toolchains(self) -> Iterator[Toolchain]:
@@ -109,7 +114,20 @@ class Search:
             if whole := self._complete([build]):
                 yield whole
 
-    def _complete(self, path: list[Toolchain]) -> Toolchain | None:
+    def allowed(self) -> list[tuple[Toolchain, int]]:
+        """Each pair of torch build and Python that the rules allow, with its rank. Best first.
+
+        The solver is not asked. A build of a higher rank is only for when no lower one will do.
+        """
+        return [
+            (option, self._candidates.rank(build))
+            for build in self._held_first("torch", self._candidates.builds(Toolchain()))
+            if self._complete([build], solve=False)
+            for option in self._candidates.pythons(build)
+            if not self._resolver.unmet_requirement(option)
+        ]
+
+    def _complete(self, path: list[Toolchain], *, solve: bool = True) -> Toolchain | None:
         """Extend `path`, each entry of which has one part more than the one before."""
         partial = path[-1]
         if errors := rules.errors(partial, self.target):
@@ -120,10 +138,10 @@ class Search:
             self._reject(partial, self._steps[len(path) - 1][0], reason)
             return None
         if len(path) == len(self._steps):
-            return partial if self._is_solvable(path) else None
+            return partial if not solve or self._is_solvable(path) else None
         part, options = self._steps[len(path)]
         for option in self._held_first(part, options(partial)):
-            if whole := self._complete([*path, option]):
+            if whole := self._complete([*path, option], solve=solve):
                 return whole
             if self._unsolvable.intersection(path):
                 break

@@ -15,12 +15,12 @@ class Solver:
         self.channels = channels
         self.others = tuple(others)
         self.records = functools.cache(channels.records)
+        self._versions = functools.cache(lambda name: final_releases(self.records(name)))
         self.solve = functools.cache(self._solve)
 
     def versions(self, name: str) -> list[str]:
         """A package's final releases, newest first."""
-        found = {str(record.version) for record in self.records(name)}
-        return sorted(filter(_is_final, found), key=release, reverse=True)
+        return self._versions(name)
 
     def _solve(self, specs: tuple[str, ...], glibc: str, cuda: str | None) -> Records | Unsolvable:
         virtual = {"__unix": "0", "__linux": "4.18", "__glibc": glibc}
@@ -30,5 +30,6 @@ class Solver:
             return error
 
 
-def _is_final(version: str) -> bool:
-    return re.fullmatch(r"[\d.]+", version) is not None
+def final_releases(records: Records) -> list[str]:
+    found = {str(record.version) for record in records}
+    return sorted(filter(re.compile(r"[\d.]+").fullmatch, found), key=release, reverse=True)

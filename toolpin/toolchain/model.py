@@ -4,10 +4,27 @@ from dataclasses import dataclass
 from typing import Any
 
 from toolpin.toolchain.arch import Arch
-from toolpin.toolchain.versions import major
+from toolpin.toolchain.versions import major, minor
 
 TITLES = {"torch": "torch", "nvcc": "nvcc", "gcc": "g++", "sysroot": "sysroot", "python": "Python"}
 """The parts that are chosen, and what each is called in a message."""
+CONDA_TORCH, WHEEL_TORCH = "conda", "pypi"
+"""The sources of torch: conda-forge's builds, and PyTorch's own wheels."""
+
+
+@dataclass(frozen=True)
+class TorchBuild:
+    version: str
+    cuda: str | None
+    archs: tuple[Arch, ...] = ()
+    """The architectures that it has code for; empty when not known."""
+    pythons: frozenset[str] = frozenset()
+    """The Python series that it is built for."""
+    cxx11_abi: bool = True
+    glibc: str | None = None
+    """The oldest that it loads on, where package metadata does not say."""
+    tag: str = ""
+    """For a wheel that is only on PyTorch's index, the end of its version: `cu118` or `cpu`."""
 
 
 @dataclass(frozen=True)
@@ -24,8 +41,14 @@ class Toolchain:
     """The glibc whose headers and libraries the compiler uses."""
     torch_archs: tuple[Arch, ...] = ()
     """What the torch build itself has code for; empty when not known."""
-    torch_from: str = "conda"
+    torch_from: str = CONDA_TORCH
     """The name of torch's source."""
+    nvcc_from: str | None = None
+    """The toolkit's folder or the channel, if nvcc is not from the workspace's channels."""
+
+    @property
+    def nvcc_folder(self) -> str | None:
+        return self.nvcc_from if self.nvcc and (self.nvcc_from or "").startswith("/") else None
 
     @property
     def cuda_floor(self) -> str | None:
@@ -36,8 +59,16 @@ class Toolchain:
         """A part's version; torch's says which build it is."""
         version: str | None = getattr(self, part)
         if part == "torch" and version:
-            return f"{version} (CUDA {self.torch_cuda})" if self.torch_cuda else f"{version} (CPU)"
+            kind = f"CUDA {self.torch_cuda}" if self.torch_cuda else "CPU"
+            origin = ", PyTorch's wheel" if self.torch_from == WHEEL_TORCH else ""
+            return f"{version} ({kind}{origin})"
         return version
+
+    @property
+    def headline(self) -> str:
+        nvcc = f"nvcc {minor(self.nvcc)}, " if self.nvcc else ""
+        gcc, python = major(self.gcc or ""), minor(self.python or "")
+        return f"torch {self.shown('torch')}, {nvcc}g++ {gcc} and Python {python}"
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -48,6 +79,8 @@ class Toolchain:
             "python": self.python,
             "archs": [str(arch) for arch in self.archs],
             "sysroot": self.sysroot,
+            "torch_from": self.torch_from,
+            "nvcc_from": self.nvcc_from,
         }
 
 

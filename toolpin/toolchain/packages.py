@@ -21,8 +21,11 @@ class Pin:
     name: str
     version: str = "*"
     build: str | None = None
+    channel: str | None = None
 
     def __str__(self) -> str:
+        if self.channel:
+            return f'{self.name}[version="{self.version}", channel="{self.channel}"]'
         return " ".join(filter(None, (self.name, self.version, self.build)))
 
 
@@ -33,6 +36,15 @@ class PackageSet:
     platform: str
     conda: "dict[str, RepoDataRecord]"
     pypi: "dict[str, PypiLockedPackage]"
+
+    def pypi_sha256(self, name: str) -> str | None:
+        return self.pypi_hash(name, "sha256")
+
+    def pypi_hash(self, name: str, kind: str) -> str | None:
+        try:
+            return str(getattr(self.pypi[name].hashes, kind).hex())
+        except AttributeError:  # For a package without hashes, py-rattler wraps a `None`.
+            return None
 
 
 def by_name(records: Iterable["RepoDataRecord"]) -> "dict[str, RepoDataRecord]":

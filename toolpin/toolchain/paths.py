@@ -12,6 +12,8 @@ CUDA_LINKS = ("bin", "nvvm", "targets", "include", "lib64")
 """Its entries. All of `bin` is there, because nvcc finds its profile and helpers beside itself."""
 CUDA_TREE_VARIABLE = "TOOLPIN_CUDA_TREE"
 """The manifest appends it to `CUDA_HOME`. Plain pixi has no tree, and leaves it unset."""
+CUDA_HOME_VARIABLE = "TOOLPIN_CUDA_HOME"
+"""The same for a toolkit outside the prefix: the manifest takes it in place of that toolkit."""
 
 
 @dataclass(frozen=True)

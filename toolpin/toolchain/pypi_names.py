@@ -32,3 +32,8 @@ def differing(cuda_major: int | None) -> dict[str, str | None]:
         bare = (cuda_major or 0) >= 13 and not twin.get("suffixed")
         names[conda] = twin["wheel"] + ("" if bare else f"-cu{cuda_major}")
     return names
+
+
+def cuda_packages() -> list[str]:
+    """The conda packages that have a twin among NVIDIA's wheels."""
+    return list(_data()["cuda"])

@@ -1,15 +1,17 @@
-"""What the user asked for, read from flags or from the manifest, and a refusal of it."""
+"""What the user asked for, read from flags or from the manifest."""
 
 import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from datetime import datetime
 from typing import Any
 
-from toolpin.errors import ToolpinError, UsageError, did_you_mean
+from toolpin import credentials
+from toolpin.errors import UsageError, did_you_mean
 from toolpin.toolchain import facts, gpus
 from toolpin.toolchain.arch import Arch, arch_list, merge_archs, parse_archs
-from toolpin.toolchain.model import Target
+from toolpin.toolchain.model import CONDA_TORCH, WHEEL_TORCH, Target
 from toolpin.toolchain.versions import cuda_of_tag, major, parse_spec, shown
 
 PLATFORMS = ("linux-64", "linux-aarch64")
@@ -22,7 +24,7 @@ _PLATFORM_NAMES = {
     **dict.fromkeys(("linux-64", "linux", "64", "x86-64", "amd64", "x64"), "linux-64"),
     **dict.fromkeys(("linux-aarch64", "aarch64", "arm64"), "linux-aarch64"),
 }
-_CUDA_ONLY = ("cuda", "gpu", "arch", "driver")
+_CUDA_ONLY = ("cuda", "gpu", "arch", "driver", "nvcc_from")
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,18 @@ class Request:
     glibc: str | None = None
     platform: tuple[str, ...] = ()
     cpu: bool = False
+    torch_from: str | None = None
+    torch_index: str | None = None
+    nvcc_from: str | None = None
+    as_of: str | None = None
+
+    @property
+    def source(self) -> str:
+        return self.torch_from or CONDA_TORCH
+
+    @property
+    def nvcc_channel(self) -> str | None:
+        return None if (self.nvcc_from or "/").startswith("/") else self.nvcc_from
 
     @property
     def archs(self) -> tuple[Arch, ...]:
@@ -72,8 +86,8 @@ class Request:
     def to_table(self) -> dict[str, Any]:
         """The form that `parse_request` reads back."""
         table: dict[str, Any] = {}
-        for name, value in self._given().items():
-            if name == "arch":
+        for field, value in self._given().items():
+            if (name := field.replace("_", "-")) == "arch":
                 table[name] = arch_list(value)
             elif isinstance(value, tuple):
                 table[name] = list(value)
@@ -93,12 +107,12 @@ class Request:
         return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name)}
 
 
-KEYS = tuple(field.name for field in fields(Request))
+KEYS = tuple(field.name.replace("_", "-") for field in fields(Request))
 
 
 def parse_request(values: Mapping[str, Any]) -> Request:
     """Read the flags' values, or the manifest's, in any of their usual formats."""
-    given = {name: value for name, value in values.items() if value not in (None, (), [], False)}
+    given = {k.replace("-", "_"): v for k, v in values.items() if v not in (None, (), [], False)}
     torch, _, tag = given.get("torch", "").partition("+")
     cuda, cpu = given.get("cuda"), given.get("cpu", False)
     if tag.strip().lower() == "cpu" or (cuda and cuda.strip().lower() in ("cpu", "none")):
@@ -118,6 +132,10 @@ def parse_request(values: Mapping[str, Any]) -> Request:
         glibc=_glibc(given["glibc"]) if "glibc" in given else None,
         platform=tuple(dict.fromkeys(map(_platform, _split(given.get("platform", ()))))),
         cpu=cpu,
+        torch_from=_source(given["torch_from"]) if "torch_from" in given else None,
+        torch_index=_index(given["torch_index"]) if "torch_index" in given else None,
+        nvcc_from=given.get("nvcc_from"),
+        as_of=_day(given["as_of"]) if "as_of" in given else None,
     )
     for name in request.gpu:
         gpus.arch_of(name)
@@ -126,9 +144,37 @@ def parse_request(values: Mapping[str, Any]) -> Request:
             raise UsageError(f"`--{name}` is empty", hint="give it a value, or leave it out")
     if clash := next((name for name in _CUDA_ONLY if cpu and getattr(request, name)), None):
         raise UsageError(
-            f"a CPU toolchain cannot be combined with `--{clash}`", hint="leave one of the two out"
+            f"a CPU toolchain cannot be combined with `--{clash.replace('_', '-')}`",
+            hint="leave one of the two out",
         )
     return request
+
+
+def _source(text: str) -> str:
+    if (name := text.strip().lower()) not in (CONDA_TORCH, WHEEL_TORCH):
+        raise UsageError(
+            f"`{text}` is not a source of torch",
+            hint="write `conda` for conda-forge's builds, or `pypi` for PyTorch's own wheels",
+        )
+    return name
+
+
+def _index(text: str) -> str:
+    if text != "*" and (
+        not re.match(r"(https?|file)://", text) or credentials.has_login(f"{text}/")
+    ):
+        raise UsageError(
+            f"`{text}` is not the address of an index, without credentials",
+            hint="write it like `https://example.org/whl`, and keep a login in `~/.netrc`",
+        )
+    return text.rstrip("/")
+
+
+def _day(text: str) -> str:
+    try:
+        return text if text == "*" else str(datetime.strptime(text.strip(), "%Y-%m-%d").date())
+    except ValueError:
+        raise UsageError(f"`{text}` is not a date", hint="write it like `2023-05-11`") from None
 
 
 def _listed(value: str | Sequence[str]) -> Sequence[str]:
@@ -201,21 +247,3 @@ def _platform(text: str) -> str:
         hint=(name.startswith("lin") and did_you_mean(text, PLATFORMS))
         or f"the platforms are {' and '.join(PLATFORMS)}",
     )
-
-
-class Refusal(ToolpinError):
-    """`advice` is the hint in pieces. Each request in it is shown as the command that makes it."""
-
-    def __init__(self, message: str, *advice: str | Request, arguments: Sequence[str] = ()) -> None:
-        super().__init__(message, hint="".join(_shown(piece, arguments) for piece in advice))
-        self.advice = advice
-
-    def with_arguments(self, arguments: Sequence[str]) -> "Refusal":
-        """The same refusal, with `arguments` in each command that it offers."""
-        return Refusal(self.message, *self.advice, arguments=arguments)
-
-
-def _shown(piece: str | Request, arguments: Sequence[str]) -> str:
-    if isinstance(piece, str):
-        return piece
-    return f"`{' '.join(filter(None, ['toolpin init', shlex.join(arguments), piece.flags()]))}`"

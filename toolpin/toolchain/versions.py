@@ -60,6 +60,12 @@ def satisfies(version: str, spec: str | None) -> bool:
     return spec is None or VersionSpec(spec).matches(Version(version))
 
 
+def as_specifier(spec: str | None) -> str:
+    """A conda version spec as PEP 440 writes it. That has no alternatives, so those allow all."""
+    clauses = [] if not spec or "|" in spec else [one for one in spec.split(",") if one != "*"]
+    return ",".join(f"=={one}" if one[0].isdigit() else one for one in clauses)
+
+
 def shown(spec: str) -> str:
     """A spec as someone would type it: `2.5.*` is `2.5`."""
     return spec.removesuffix(".*") if re.fullmatch(r"[\d.]+\.\*", spec) else spec

@@ -5,10 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from toolpin.activation import install_record
+from toolpin.environment.sync import sync
 from toolpin.errors import ToolpinError
 from toolpin.host import detect
 from toolpin.install.prefix import settled_prefix
-from toolpin.install.sync import sync
 from toolpin.lockfile.check import request_mismatch, require_valid
 from toolpin.lockfile.model import Locked
 from toolpin.locking import pixi_lock

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from toolpin.lockfile.model import Lock
     from toolpin.network.connection import Connection
     from toolpin.pixi.run import Pixi
+    from toolpin.pixi.uv.run import Uv
 
 
 class Workspace:
@@ -71,6 +72,19 @@ class Workspace:
             program = find_pixi(self.caches, lambda: self.connection, names, offline=offline)
             self._pixi = Pixi(program, self.manifest_path, self.caches)
         return self._pixi
+
+    @cached_property
+    def uv(self) -> "Uv":
+        from toolpin.pixi.uv.run import Uv
+
+        return Uv(self.connection)
+
+    @cached_property
+    def default_index(self) -> str:
+        """The PyPI index of a manifest that names none."""
+        from toolpin.pixi.run import default_index
+
+        return default_index(self.pixi())
 
     def require_lock(self) -> "Lock":
         if not self.lock:

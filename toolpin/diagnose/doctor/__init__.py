@@ -18,5 +18,5 @@ def examine(subject: Subject, *, quick: bool, seconds: float) -> Report:
             runner = Runner(subject.variables, Path(scratch), seconds)
             return Examination(subject.python, runner, pool).run(quick=quick)
         finally:
-            process.end_all()
-            pool.shutdown(cancel_futures=True)
+            with process.ending_all():
+                pool.shutdown(cancel_futures=True)

@@ -14,6 +14,7 @@ from toolpin.diagnose.doctor.compilers import Compiler
 from toolpin.diagnose.doctor.interpreter import Torch
 from toolpin.diagnose.doctor.loader import cudart_major
 from toolpin.diagnose.doctor.runner import Runner, error_lines, probe_failed, split
+from toolpin.host.cuda_toolkit import version_in
 from toolpin.toolchain.rules import Finding
 from toolpin.toolchain.versions import major, minor
 
@@ -48,7 +49,7 @@ def observe(runner: Runner, torch: Torch, cxx: Compiler | None) -> Toolkit:
         toolkit.findings.append(_missing(runner, torch, toolkit))
         return toolkit
     answer = runner.tool(*toolkit.command, "--version")
-    toolkit.version = _version(answer.output)
+    toolkit.version = version_in(answer.output)
     if not toolkit.version:
         toolkit.findings.append(probe_failed(f"`{shlex.join(toolkit.command)} --version`", answer))
         return toolkit
@@ -100,7 +101,7 @@ def _missing(runner: Runner, torch: Torch, toolkit: Toolkit) -> Finding:
     near += [os.path.join(runner.which("nvcc") or "/", "../.."), f"/usr/local/cuda-{torch.cuda}"]
     for folder in dict.fromkeys(map(os.path.abspath, [*near, "/usr/local/cuda"])):
         if os.path.exists(f"{folder}/bin/nvcc.profile"):
-            version = _version(runner.tool(f"{folder}/bin/nvcc", "--version").output)
+            version = version_in(runner.tool(f"{folder}/bin/nvcc", "--version").output)
             if version and major(version) == major(torch.cuda or ""):
                 fix = (
                     f"run `export CUDA_HOME={shlex.quote(folder)}`, which is CUDA {minor(version)}"
@@ -162,7 +163,7 @@ def _other_on_path(runner: Runner, toolkit: Toolkit) -> Iterator[Finding]:
     if not other or os.path.realpath(other) == os.path.realpath(toolkit.command[-1]):
         return
     answer = runner.tool(other, "--version")
-    version, used = _version(answer.output), minor(toolkit.version or "")
+    version, used = version_in(answer.output), minor(toolkit.version or "")
     if answer.hung:
         yield probe_failed(f"`{other} --version`", answer, "warning")
     elif version and minor(version) != used:
@@ -238,8 +239,3 @@ def _is_elsewhere(torch: Torch, toolkit: Toolkit) -> bool:
     """Whether torch's nvcc is a link or a script that leads to a toolkit in NVIDIA's layout."""
     classic = os.path.exists(f"{toolkit.root}/include/cuda_runtime_api.h")
     return classic and toolkit.root != os.path.realpath(torch.cuda_home or "")
-
-
-def _version(output: str) -> str | None:
-    found = re.search(r"release (\d+\.\d+)(?:, V(\d[\d.]*\d))?", output)
-    return (found[2] or found[1]) if found else None

@@ -8,9 +8,9 @@ from rattler.exceptions import InvalidMatchSpecError
 
 from toolpin import console
 from toolpin.errors import ToolpinError
-from toolpin.formats.lockfiles import document
-from toolpin.formats.lockfiles.document import Document
 from toolpin.formats.lockfiles.reader import EXPLICIT, GivenLock
+from toolpin.lockfile import document
+from toolpin.lockfile.document import Document
 from toolpin.lockfile.model import Lock, Locked
 from toolpin.manifest.model import Manifest
 from toolpin.network.connection import Connection
@@ -122,4 +122,5 @@ def labelled(manifest: Manifest, lock: Lock) -> Lock:
     """`lock` with the PyPI names of its conda packages, if PyPI packages may rely on those."""
     if not name_map.is_declared(manifest):
         return lock
-    return document.as_pixi_writes(name_map.labelled(manifest, lock.text), manifest.lock_path)
+    data = name_map.labelled(manifest, document.load_typed(lock.text))
+    return document.as_pixi_writes(document.dump(data), manifest.lock_path)

@@ -10,8 +10,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from toolpin.errors import ToolpinError
-from toolpin.formats.lockfiles import document
-from toolpin.formats.lockfiles.document import Document, load
+from toolpin.lockfile import document
+from toolpin.lockfile.document import Document, load
 from toolpin.manifest.model import DEFAULT
 
 CONDA_LOCK_FORMAT = 1

@@ -8,11 +8,11 @@ from pathlib import Path
 from toolpin import files
 from toolpin.errors import ToolpinError
 from toolpin.formats.lockfiles import reader
-from toolpin.formats.lockfiles.document import require_among
 from toolpin.formats.lockfiles.reader import GivenLock
 from toolpin.host import process
 from toolpin.lockfile import changes
 from toolpin.lockfile.changes import Change
+from toolpin.lockfile.document import require_among
 from toolpin.lockfile.model import Locked
 
 

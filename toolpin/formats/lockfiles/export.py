@@ -9,10 +9,11 @@ from rattler import PackageRecord, RepoDataRecord
 
 from toolpin import console, credentials
 from toolpin.errors import ToolpinError, UsageError
-from toolpin.formats.lockfiles import conda_formats, document, graph, manifest_entries
-from toolpin.formats.lockfiles.document import Document
+from toolpin.formats.lockfiles import conda_formats, graph, manifest_entries
 from toolpin.formats.lockfiles.reader import EXPLICIT
 from toolpin.host import detect
+from toolpin.lockfile import document
+from toolpin.lockfile.document import Document
 from toolpin.lockfile.model import Lock, Locked
 from toolpin.locking import pixi_lock
 from toolpin.manifest import tool_table

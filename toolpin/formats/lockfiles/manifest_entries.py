@@ -8,8 +8,8 @@ from urllib.parse import parse_qsl
 import rattler
 
 from toolpin.errors import ToolpinError
-from toolpin.formats.lockfiles import document
-from toolpin.formats.lockfiles.document import Document
+from toolpin.lockfile import document
+from toolpin.lockfile.document import Document
 from toolpin.network.connection import Connection
 from toolpin.network.repodata import channel
 

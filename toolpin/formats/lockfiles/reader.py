@@ -6,8 +6,9 @@ from pathlib import Path
 
 from toolpin import credentials, files
 from toolpin.errors import ToolpinError
-from toolpin.formats.lockfiles import conda_formats, document
+from toolpin.formats.lockfiles import conda_formats
 from toolpin.formats.text import decode_list, without_pasted
+from toolpin.lockfile import document
 from toolpin.lockfile.model import Lock
 
 PIXI, CONDA_LOCK, EXPLICIT = "pixi", "conda-lock", "explicit"

@@ -9,9 +9,10 @@ from pathlib import Path
 
 from toolpin import console, files
 from toolpin.errors import ToolpinError
-from toolpin.formats.lockfiles import complete, document, to_manifest, toolchains
+from toolpin.formats.lockfiles import complete, to_manifest, toolchains
 from toolpin.formats.lockfiles.reader import PIXI, GivenLock
 from toolpin.formats.lockfiles.toolchains import Found
+from toolpin.lockfile import document
 from toolpin.lockfile.check import broken_rules, request_mismatch, toolchain_of, with_toolchains
 from toolpin.lockfile.model import Lock, Locked
 from toolpin.locking import commit
@@ -19,7 +20,6 @@ from toolpin.locking.target_defaults import with_defaults
 from toolpin.manifest import tool_table
 from toolpin.manifest.model import DEFAULT, Manifest
 from toolpin.pixi import name_map, run
-from toolpin.resolver import reasons
 from toolpin.resolver.pins import read_toolchain
 from toolpin.toolchain import rules
 from toolpin.toolchain.request import PLATFORMS, Request
@@ -121,7 +121,7 @@ def _require_valid(manifest: Manifest, lock: Lock, source: GivenLock) -> None:
                 error.hint = f"{error.hint}; `-e NAME` recreates one other environment alone"
             raise error
         if request_mismatch(manifest, locked, request):
-            held = reasons.headline(read_toolchain(locked))
+            held = read_toolchain(locked).headline
             flags = request.without("gpu", "arch", "driver", "glibc", "platform").flags()
             raise ToolpinError(
                 f"`{locked.environment}` in `{source.origin}` has {held}, and not `{flags}`",

@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from toolpin.formats.lockfiles import document, graph, manifest_entries, toolchains
+from toolpin.formats.lockfiles import graph, manifest_entries, toolchains
 from toolpin.formats.lockfiles.toolchains import Found
+from toolpin.lockfile import document
 from toolpin.lockfile.model import Lock, Locked
 from toolpin.locking import choose
 from toolpin.locking.solve import add_pypi_options

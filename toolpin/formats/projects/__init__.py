@@ -9,6 +9,7 @@ from toolpin.formats.projects import environment_yml, pyproject, requirements_tx
 from toolpin.formats.projects.mapping import adopt
 from toolpin.formats.projects.model import Adopted, Project
 from toolpin.formats.text import decode_list, without_pasted
+from toolpin.toolchain.model import CONDA_TORCH
 
 __all__ = ["Adopted", "read_project"]
 
@@ -32,22 +33,29 @@ _TOML = re.compile(r"^\s*\[(project|build-system|dependency-groups|tool)[\].]", 
 _CONDA_LIST = re.compile(r"^(# \$ conda create |[\w.-]+=[^=\s]+=\w+$)", re.MULTILINE)
 
 
-def read_project(path: Path, data: bytes, workspace: Path, base: Path) -> Adopted:
-    """What the file `path`, with the content `data`, asks for.
+def read_project(
+    path: Path, data: bytes, workspace: Path, base: Path, source: str = CONDA_TORCH
+) -> Adopted:
+    """What the file `path`, with the content `data`, asks for if torch comes from `source`.
 
     Its local paths may start at the folder `base`. They come back relative to `workspace`.
     """
     text = decode_list(data)
     for name, content, what, instead in _REFUSED:
-        if re.fullmatch(name, path.name) or re.search(content, text, re.MULTILINE):
+        is_pyproject = path.name == "pyproject.toml" and _TOML.search(text)
+        if re.fullmatch(name, path.name) or (
+            re.search(content, text, re.MULTILINE) and not is_pyproject
+        ):
             raise ToolpinError(f"`{path}` is {what}, which `--from` does not read", hint=instead)
-    project = Project(path, workspace, base)
+    project = Project(path, workspace, base, result=Adopted(source=source, is_pip_style=True))
     if _TOML.search(text) or path.suffix == ".toml":
         pyproject.read(project, without_pasted(files.decode(data, path)))
     elif _YAML.search(text) or path.suffix in (".yml", ".yaml"):
         environment_yml.read(project, text)
+        project.result.is_pip_style = False
     elif _CONDA_LIST.search(text):
         environment_yml.read_list(project, text)
+        project.result.is_pip_style = False
     else:
         requirements_txt.read(project, path, text)
     if not project.wants and not project.builds and not project.result.dropped:

@@ -9,7 +9,9 @@ from packaging.utils import canonicalize_name
 from toolpin.formats.projects import markers, names, request
 from toolpin.formats.projects.model import CPU, Adopted, Build, Project, Want, Weight, add_once
 from toolpin.toolchain import packages
+from toolpin.toolchain.model import WHEEL_TORCH
 from toolpin.toolchain.request import parse_request
+from toolpin.toolchain.versions import as_specifier
 
 _CUDA_ROLES = {"selector": Weight.SELECTOR, "nvcc": Weight.NVCC, "toolkit": Weight.TOOLKIT}
 
@@ -31,7 +33,7 @@ def adopt(project: Project) -> Adopted:
             parts[role].append(want)
         elif name := packages.companion(want.name):
             companions[name].append(want)
-        elif not want.source and (why := names.why_dropped(want)):
+        elif not want.source and (why := names.why_dropped(want, project.result.source)):
             project.drop(want.line, why)
         else:
             others.append(want)
@@ -74,7 +76,9 @@ def _set_request(project: Project, parts: dict[str, list[Want]], companions: lis
             if build and any(one.line == want.line for one in project.builds):
                 became += f", with {request.build_name(build)}"
             project.map(want.line, became)
-    project.result.request = parse_request({**specs, "cuda": build})
+    project.result.request = parse_request(
+        {**specs, "cuda": build, "torch-index": project.torch_index}
+    )
 
 
 def _add_companion(project: Project, name: str, wants: list[Want]) -> None:
@@ -84,6 +88,14 @@ def _add_companion(project: Project, name: str, wants: list[Want]) -> None:
         why = "it constrains a package that the file does not list"
     elif name == "triton" and asked.cpu:
         why = "a CPU toolchain has no use for it"
+    if not why and project.result.source == WHEEL_TORCH:
+        for want in wants:
+            version = request.public_version(want)
+            version = re.sub(r"^(\d+\.\d+\.\d+)\.\*$", r"==\1", version) if want.conda else version
+            add_once(project.result.pypi, text := f"{name}{as_specifier(version)}")
+            if want.conda or version != want.version or want.changed:
+                project.map(want.line, f"{text}, matched to torch")
+        return
     is_pinned = bool(re.match(r"(==)?\d+\.\d", asked.torch or ""))
     versions = [] if is_pinned else [request.public_version(want) for want in wants]
     version = ",".join(re.sub(r"==(?=[\d.]+\*)", "", one) for one in dict.fromkeys(versions) if one)

@@ -9,6 +9,7 @@ from packaging.markers import Marker
 
 from toolpin import console
 from toolpin.errors import ToolpinError
+from toolpin.toolchain.model import CONDA_TORCH
 from toolpin.toolchain.request import Request
 
 CPU = "cpu"
@@ -17,6 +18,9 @@ _T = TypeVar("_T")
 
 @dataclass
 class Adopted:
+    source: str = CONDA_TORCH
+    """The source of torch that the rest is for."""
+    is_pip_style: bool = False
     request: Request = field(default_factory=Request)
     conda: list[str] = field(default_factory=list)
     """Match specs, without channel or build string."""
@@ -105,6 +109,8 @@ class Project:
     base: Path
     """The folder in which the user runs the command."""
     wants: list[Want] = field(default_factory=list)
+    torch_index: str | None = None
+    """A mirror of PyTorch's index that the file names."""
     builds: list[Build] = field(default_factory=list)
     result: Adopted = field(default_factory=Adopted)
 

@@ -8,6 +8,7 @@ from packaging.utils import canonicalize_name
 from toolpin import toml
 from toolpin.formats.projects.model import Want
 from toolpin.toolchain import packages
+from toolpin.toolchain.model import WHEEL_TORCH
 
 
 def _matches(entry: dict[str, Any], want: Want) -> bool:
@@ -22,8 +23,9 @@ def role(want: Want) -> str | None:
     return None if found in ("libtorch", "sysroot") else found
 
 
-def why_dropped(want: Want) -> str | None:
+def why_dropped(want: Want, source: str) -> str | None:
     for entry in toml.bundled("formats/projects/names.toml")["dropped"]:
-        if _matches(entry, want) and (want.exact or not entry.get("exact")):
+        applies = want.conda or source != WHEEL_TORCH or not entry.get("conda-torch")
+        if applies and _matches(entry, want) and (want.exact or not entry.get("exact")):
             return str(entry["why"])
     return None

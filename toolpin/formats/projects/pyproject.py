@@ -6,7 +6,7 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from toolpin import files
-from toolpin.formats.projects import markers, poetry, requirements_txt, sources
+from toolpin.formats.projects import markers, names, poetry, requirements_txt, sources
 from toolpin.formats.projects.model import Project, Want
 from toolpin.formats.projects.pep508 import located, parse_marker, parse_want
 from toolpin.formats.projects.toml_document import Document
@@ -40,6 +40,13 @@ def read(project: Project, text: str) -> None:
     for entry in document.each(uv, "constraint-dependencies", str):
         want = parse_want(project, document.line(entry), entry.strip())
         project.wants.append(replace(want, constraint=True))
+    for entry in document.each(root, "build-system.requires", str):
+        want = parse_want(project, document.line(entry), entry.strip())
+        # Only where nothing else names torch: there, a pin may be meant for isolated builds alone.
+        if names.role(want) == "torch" and not any(
+            names.role(one) == "torch" for one in project.wants
+        ):
+            project.wants.append(want)
     _read_indexes(project, document, indexes, used)
     poetry.read(project, document)
     if "dependencies" in document.each(root, "project.dynamic", str):

@@ -7,6 +7,8 @@ from typing import Literal
 from urllib.parse import unquote, urlsplit
 
 from toolpin.formats.projects.model import CPU, Build, Line, Project, Weight, add_once
+from toolpin.toolchain import torch_wheels
+from toolpin.toolchain.model import WHEEL_TORCH
 from toolpin.toolchain.versions import cuda_of_tag
 
 IndexKind = Literal["index", "extra", "links"]
@@ -62,8 +64,12 @@ def add_index(project: Project, line: Line, given: str, kind: IndexKind) -> None
         found = _TORCH_INDEX.search(url)
         if found and (build := build_of_tag(line, found["tag"] or "")):
             project.builds.append(Build(line, build, Weight.INDEX))
+            base = url[: found.start("tag")].rstrip("/")
+            is_mirror = not base.startswith(torch_wheels.index()) and kind != "links"
+            if is_mirror and project.result.source == WHEEL_TORCH:
+                project.torch_index = base
         else:
-            project.drop(line, "torch comes from conda-forge")
+            project.drop(line, "toolpin knows where each build of torch is")
         return
     if "nvidia" in (urlsplit(url).hostname or "").split("."):
         project.drop(line, "the toolchain brings its own CUDA")

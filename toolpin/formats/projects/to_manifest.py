@@ -1,6 +1,6 @@
 """Writing what `init --from` has read into the manifest, and saying what became of it."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,24 +11,31 @@ from toolpin import console
 from toolpin.formats.projects import Adopted
 from toolpin.manifest import dependencies, tool_table
 from toolpin.manifest.draft import Draft
-from toolpin.manifest.model import CONDA, DEFAULT, Manifest
+from toolpin.manifest.model import CONDA, DEFAULT, PYPI, Manifest
 from toolpin.manifest.specs import Entry, conda_entry, pypi_entry
 from toolpin.toolchain.markers import marker_values
-from toolpin.toolchain.request import Request
-from toolpin.toolchain.versions import major, minor, shown
+from toolpin.toolchain.model import WHEEL_TORCH
+from toolpin.toolchain.request import PLATFORMS
+from toolpin.toolchain.versions import as_specifier, minor
 
 _MARKER = "env-markers"
 
 
-def carry_over(manifest: Draft, environment: str, adopted: Adopted, cpu: bool) -> None:
-    """Write everything but the lines with markers, which wait until the Python is chosen."""
+def carry_over(
+    manifest: Draft,
+    environment: str,
+    adopted: Adopted,
+    cpu: bool,
+    needs_torch: Callable[[str], bool] = lambda name: False,
+) -> None:
+    """Write all but the lines whose markers wait until the Python is chosen.
+
+    `needs_torch` says whether a conda package depends on conda's torch.
+    """
     for became, lines in _grouped(adopted.mapped):
         console.say(f"Mapped {lines} to {became}")
     for why, lines in _grouped(adopted.dropped):
         console.say(f"Dropped {lines}: {why}")
-    if cpu and (triton := [text for text in adopted.conda if text.split()[0] == "triton"]):
-        console.say("Dropped `triton`: a CPU toolchain has no use for it")
-        adopted = replace(adopted, conda=[text for text in adopted.conda if text not in triton])
     manifest.extend([manifest.workspace_key, "channels"], adopted.channels)
     links = [{"url" if "://" in one else "path": one} for one in adopted.find_links]
     present = manifest.table(manifest.pixi, "pypi-options")
@@ -43,8 +50,18 @@ def carry_over(manifest: Draft, environment: str, adopted: Adopted, cpu: bool) -
     for key, items in lists.items():
         if new := [item for item in items if item not in present.get(key, [])]:
             manifest.update(["pypi-options"], {key: [*present.get(key, []), *new]})
-    plain = [entry for _, entry in _pypi(manifest, adopted) if not _marker(entry)]
-    _add(manifest, environment, adopted, [*map(conda_entry, adopted.conda), *plain])
+    entries = [*map(conda_entry, adopted.conda)]
+    entries += (entry for _, entry in _pypi(manifest, adopted) if not _waits(entry))
+    if cpu and any(entry.name == "triton" for entry in entries):
+        console.say("Dropped `triton`: a CPU toolchain has no use for it")
+        entries = [entry for entry in entries if entry.name != "triton"]
+    for index, entry in enumerate(entries if adopted.source == WHEEL_TORCH else ()):
+        if entry.table == CONDA and needs_torch(entry.name):
+            console.note(f"`{entry.name}` comes from PyPI, so that it uses the locked torch")
+            entries[index] = Entry(
+                PYPI, canonicalize_name(entry.name), as_specifier(entry.value) or "*"
+            )
+    _add(manifest, environment, adopted, entries)
 
 
 def carry_over_marked(manifest: Draft, environment: str, adopted: Adopted) -> None:
@@ -55,7 +72,7 @@ def carry_over_marked(manifest: Draft, environment: str, adopted: Adopted) -> No
     target = marker_values(platform, python)
     applying = []
     for text, entry in _pypi(manifest, adopted):
-        if marker := _marker(entry):
+        if marker := _waits(entry):
             if Marker(marker).evaluate(target):
                 applying.append(entry)
             else:
@@ -63,34 +80,30 @@ def carry_over_marked(manifest: Draft, environment: str, adopted: Adopted) -> No
     _add(manifest, environment, adopted, applying)
 
 
-def nearby_cuda(request: Request) -> Iterator[Request]:
-    """A file names the CUDA of PyTorch's own wheels, which conda-forge may have no build for."""
-    if request.cuda:
-        wanted = shown(request.cuda)
-        if major(wanted):
-            yield replace(request, cuda=f"{major(wanted)}.*")
-        yield request.without("cuda")
-
-
 def _pypi(manifest: Manifest, adopted: Adopted) -> Iterator[tuple[str, Entry]]:
     return ((text, pypi_entry(text, manifest.root, manifest.root)) for text in adopted.pypi)
 
 
-def _marker(entry: Entry) -> str | None:
-    return entry.value.get(_MARKER) if isinstance(entry.value, Mapping) else None
+def _waits(entry: Entry) -> str | None:
+    """The entry's marker, unless that is true for every Python on Linux."""
+    marker = entry.value.get(_MARKER) if isinstance(entry.value, Mapping) else None
+    targets = (marker_values(platform, "3.12") for platform in PLATFORMS)
+    is_true = not marker or ("python" not in marker and all(map(Marker(marker).evaluate, targets)))
+    return None if is_true else marker
 
 
 def _add(manifest: Draft, environment: str, adopted: Adopted, entries: list[Entry]) -> None:
-    from_conda = {"numpy", *(canonicalize_name(conda_entry(text).name) for text in adopted.conda)}
+    from_conda: set[str] = {canonicalize_name(one.name) for one in entries if one.table == CONDA}
+    from_conda |= set() if adopted.source == WHEEL_TORCH else {"numpy"}
     routed: dict[tuple[str, str], Entry] = {}
-    for entry in (dependencies.rerouted(one, from_conda) for one in entries):
+    for entry in (dependencies.rerouted(one, from_conda, adopted.source) for one in entries):
         earlier = routed.get((entry.table, entry.name))
         if earlier and isinstance(earlier.value, str) and isinstance(entry.value, str):
             bounds = dict.fromkeys(one for one in (earlier.value, entry.value) if one != "*")
             entry = replace(entry, value=",".join(bounds) or "*")
         routed[entry.table, entry.name] = entry
     # triton exists only for CUDA, so it must not reach a CPU environment that is added later.
-    if triton := routed.pop((CONDA, "triton"), None):
+    if triton := routed.pop((CONDA, "triton"), None) or routed.pop((PYPI, "triton"), None):
         dependencies.add(manifest, environment, [triton])
     alone = None if environment == DEFAULT else environment
     if routed:

@@ -2,6 +2,8 @@
 
 from toolpin.resolver.sources.conda import CondaSource
 from toolpin.resolver.sources.model import TorchSource
+from toolpin.resolver.sources.pypi import PypiSource
+from toolpin.toolchain.model import CONDA_TORCH
 
-SOURCES: dict[str, TorchSource] = {source.name: source for source in (CondaSource(),)}
-DEFAULT = SOURCES["conda"]
+SOURCES: dict[str, TorchSource] = {source.name: source for source in (CondaSource(), PypiSource())}
+DEFAULT = SOURCES[CONDA_TORCH]

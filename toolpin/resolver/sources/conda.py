@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from rattler import MatchSpec, RepoDataRecord
 
 from toolpin.resolver.solver import Solver
-from toolpin.resolver.sources.model import TorchBuild
 from toolpin.toolchain import facts, pypi_names, rules
-from toolpin.toolchain.model import Toolchain
+from toolpin.toolchain.model import CONDA_TORCH, Toolchain, TorchBuild
 from toolpin.toolchain.packages import PackageSet, Pin
 from toolpin.toolchain.versions import cuda_of_tag
 
@@ -24,7 +23,7 @@ SECOND_COPY = "second-copy"
 
 
 class CondaSource:
-    name = "conda"
+    name = CONDA_TORCH
 
     def label(self, solver: Solver) -> str:
         return solver.channels.label
@@ -33,7 +32,9 @@ class CondaSource:
         pythons: dict[str, dict[str | None, set[str]]] = {v: {} for v in solver.versions("pytorch")}
         for record in solver.records("pytorch"):
             if str(record.version) in pythons and re.match("cpu|cuda", str(record.build)):
-                series = pythons[str(record.version)].setdefault(_cuda_of(record), set())
+                series = pythons[str(record.version)].setdefault(
+                    cuda_of_build(str(record.build)), set()
+                )
                 series.update(_python_of(record))
         return [
             TorchBuild(version, cuda, facts.torch_build_archs(cuda), frozenset(series))
@@ -45,6 +46,13 @@ class CondaSource:
         kind = f"cuda{toolchain.torch_cuda.replace('.', '')}" if toolchain.torch_cuda else "cpu"
         return [Pin("pytorch", f"=={toolchain.torch}", f"{kind}*")]
 
+    def pypi_pins(self, toolchain: Toolchain, platform: str) -> dict[str, str]:
+        return {}
+
+    def python_tools(self, toolchain: Toolchain) -> tuple[list[Pin], list[Pin]]:
+        known = facts.torch(toolchain.torch or "")
+        return [Pin("setuptools", known.setuptools if known else "*")], [Pin("pip"), Pin("wheel")]
+
     def cuda_pins(self, toolchain: Toolchain) -> list[Pin]:
         return [*map(Pin, CUDA_HEADERS)]
 
@@ -54,7 +62,7 @@ class CondaSource:
     def read(self, packages: PackageSet) -> TorchBuild | None:
         if not (record := packages.conda.get("pytorch")):
             return None
-        cuda = _cuda_of(record)
+        cuda = cuda_of_build(str(record.build))
         return TorchBuild(str(record.version), cuda, facts.torch_build_archs(cuda))
 
     def identity(self, packages: PackageSet) -> dict[str, str]:
@@ -64,7 +72,8 @@ class CondaSource:
     def check(self, packages: PackageSet) -> Iterator[rules.Finding]:
         torch = self.read(packages)
         has_cuda = torch and torch.cuda
-        for name in CUDA_HEADERS if has_cuda else ():
+        # A toolkit outside the lock has headers of its own.
+        for name in CUDA_HEADERS if has_cuda and "cuda-nvcc" in packages.conda else ():
             if name not in packages.conda:
                 yield rules.missing(f"`{name}`")
         for name in packages.pypi:
@@ -78,8 +87,8 @@ def record_identity(record: RepoDataRecord) -> str:
     return f"{record.file_name} {(record.sha256 or b'').hex()}"
 
 
-def _cuda_of(record: RepoDataRecord) -> str | None:
-    found = re.match(r"cuda(\d{2,3})", str(record.build))
+def cuda_of_build(build: str) -> str | None:
+    found = re.match(r"cuda(\d{2,3})", build)
     return cuda_of_tag(found[1]) if found else None
 
 

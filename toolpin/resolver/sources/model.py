@@ -1,24 +1,12 @@
 """What toolpin needs from a place that torch comes from."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Protocol
 
 from toolpin.resolver.solver import Solver
-from toolpin.toolchain.arch import Arch
-from toolpin.toolchain.model import Toolchain
+from toolpin.toolchain.model import Toolchain, TorchBuild
 from toolpin.toolchain.packages import PackageSet, Pin
 from toolpin.toolchain.rules import Finding
-
-
-@dataclass(frozen=True)
-class TorchBuild:
-    version: str
-    cuda: str | None
-    archs: tuple[Arch, ...] = ()
-    """The architectures that it has code for; empty when not known."""
-    pythons: frozenset[str] = frozenset()
-    """The Python series that it is built for."""
 
 
 class TorchSource(Protocol):
@@ -31,7 +19,13 @@ class TorchSource(Protocol):
         """Every build that can be locked on the solver's platform, newest first."""
 
     def torch_pins(self, toolchain: Toolchain) -> list[Pin]:
-        """The dependencies that give the toolchain's torch."""
+        """The conda dependencies that give the toolchain's torch."""
+
+    def pypi_pins(self, toolchain: Toolchain, platform: str) -> dict[str, str]:
+        """The PyPI dependencies that belong to a toolchain, as specifiers by name."""
+
+    def python_tools(self, toolchain: Toolchain) -> tuple[list[Pin], list[Pin]]:
+        """The Python build tools from conda: those that are needed, and the useful ones."""
 
     def cuda_pins(self, toolchain: Toolchain) -> list[Pin]:
         """The dependencies that give the CUDA headers that torch's headers include."""

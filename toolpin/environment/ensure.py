@@ -28,7 +28,7 @@ def ensure(
         # Of many commands that start at once, one does the work and the others find it done.
         with workspace.installing():
             if not (installed := usable()):
-                from toolpin.install.sync import sync
+                from toolpin.environment.sync import sync
 
                 workspace.reload()
                 installed = sync(workspace, name, mode)

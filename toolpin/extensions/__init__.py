@@ -1,0 +1,1 @@
+"""Building other people's source packages for the locked toolchain."""

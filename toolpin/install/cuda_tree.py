@@ -1,0 +1,80 @@
+"""`CUDA_HOME`: links that give a toolkit's parts NVIDIA's own layout, which builders expect."""
+
+import os
+import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from toolpin import files
+from toolpin.host import cuda_toolkit
+from toolpin.toolchain import paths
+from toolpin.toolchain.model import WHEEL_TORCH, Toolchain
+from toolpin.toolchain.paths import ToolchainPaths
+
+Links = dict[str, "Path | Links"]
+"""A folder: for each name, what it links to, or the folder inside."""
+
+_VERSIONED = re.compile(r"(lib[\w-]+\.so)\.[\d.]+")
+_IS_CUDAS = re.compile(r"lib(cu|nv|npp|nccl).*|stubs|cmake|pkgconfig").fullmatch
+
+
+def link(prefix: Path, platform: str, toolchain: Toolchain) -> None:
+    """Make the tree. Call this when nvcc and torch are installed."""
+    tree, home = prefix / paths.CUDA_TREE, prefix
+    headers, libraries = (prefix / paths.cuda_target(platform) / n for n in ("include", "lib"))
+    if toolchain.nvcc_folder:
+        home = Path(cuda_toolkit.folder_here(toolchain.nvcc_folder))
+    if toolchain.nvcc_folder or (toolchain.nvcc_from and not headers.is_dir()):
+        headers, libraries = (
+            home / "include",
+            home / ("lib64" if (home / "lib64").is_dir() else "lib"),
+        )
+    tree.mkdir(parents=True, exist_ok=True)
+    for name in ("bin", "nvvm", "targets"):
+        files.link(tree / name, home / name)
+    wheels = ToolchainPaths.in_prefix(prefix, toolchain).site_packages / "nvidia"
+    if toolchain.torch_from != WHEEL_TORCH:
+        _replace(tree / "include", headers)
+        _replace(tree / "lib64", libraries)
+        return
+    # The headers that come with nvcc fit nvcc. The libraries must be those that torch loads.
+    _replace(tree / "include", _joined([headers, *sorted(wheels.glob("*/include"))]))
+    own = {name: path for name, path in _joined([libraries]).items() if _IS_CUDAS(name)}
+    _replace(tree / "lib64", own | _with_bare_names(_joined(sorted(wheels.glob("*/lib")))))
+
+
+def _joined(folders: Sequence[Path]) -> Links:
+    """The entries of all `folders`. Of files with one name, the first counts."""
+    by_name: dict[str, list[Path]] = {}
+    for entry in (entry for one in folders if one.is_dir() for entry in one.iterdir()):
+        if not entry.name.startswith("__"):
+            by_name.setdefault(entry.name, []).append(entry)
+    return {
+        name: _joined(entries) if len(entries) > 1 and entries[0].is_dir() else entries[0]
+        for name, entries in by_name.items()
+    }
+
+
+def _with_bare_names(libraries: Links) -> Links:
+    """Wheels lack the names without a version, by which `-lcublas` finds a library."""
+    matches = ((_VERSIONED.fullmatch(name), path) for name, path in libraries.items())
+    return {found[1]: path for found, path in matches if found} | libraries
+
+
+def _replace(place: Path, content: Path | Links) -> None:
+    """Make `place` a link, or a folder of links. A running build sees no link go missing."""
+    if place.is_symlink() != isinstance(content, Path) and os.path.lexists(place):
+        _remove(place)
+    if isinstance(content, Path):
+        files.link(place, content)
+        return
+    place.mkdir(exist_ok=True)
+    for name in set(os.listdir(place)) - content.keys():
+        _remove(place / name)
+    for name, inner in content.items():
+        _replace(place / name, inner)
+
+
+def _remove(place: Path) -> None:
+    shutil.rmtree(place) if place.is_dir() and not place.is_symlink() else place.unlink()

@@ -1,0 +1,133 @@
+"""Why a manifest does not lock, in a few lines, and the command that would make it."""
+
+from dataclasses import replace
+
+from rattler import MatchSpec
+
+from toolpin import console
+from toolpin.errors import ToolpinError
+from toolpin.lockfile.check import with_toolchains
+from toolpin.lockfile.model import Lock, Locked
+from toolpin.locking import choose, together
+from toolpin.locking.constraints import resolver_for
+from toolpin.manifest import tool_table
+from toolpin.manifest.model import Manifest
+from toolpin.pixi.messages import PixiError
+from toolpin.pixi.uv.messages import UvError
+from toolpin.pypi import prebuilt
+from toolpin.resolver import pins, reasons
+from toolpin.resolver.search import Resolver
+from toolpin.toolchain import torch_wheels
+from toolpin.toolchain.model import WHEEL_TORCH, Toolchain
+from toolpin.toolchain.refusal import Offer, Refusal
+from toolpin.toolchain.request import Request, parse_request
+from toolpin.toolchain.versions import minor
+from toolpin.workspace.model import Workspace
+
+
+def explained(workspace: Workspace, manifest: Manifest, error: PixiError | UvError) -> ToolpinError:
+    if not (owner := tool_table.owner_of(manifest, error.environment)):
+        return error
+    if isinstance(error, PixiError):
+        return _conda_clash(workspace, manifest, owner, error) if error.is_conda_clash else error
+    is_toolchains = error.is_clash and (error.blames_python or error.mentions("torch"))
+    if is_toolchains and (offer := _other_toolchain(workspace, manifest, owner)):
+        return Refusal(error.message, offer, arguments=tool_table.environment_flag(owner))
+    return error
+
+
+def _other_toolchain(workspace: Workspace, manifest: Manifest, owner: str) -> Offer | None:
+    """A torch and a Python for the same target that the PyPI packages accept."""
+    stored = tool_table.request(manifest, owner)
+    platform = stored.platform[0]
+    held = choose.locked_toolchains(manifest, workspace.lock, owner).get(platform)
+    request = replace(stored.without("torch", "python", "cuda", "gcc"), torch_from=WHEEL_TORCH)
+    try:
+        with console.held_back():
+            found = together.choose(workspace, manifest, owner, platform, request).toolchain
+    except ToolpinError:
+        return None
+    step = Request(
+        torch=f"=={found.torch}",
+        python=f"{minor(found.python or '')}.*",
+        cuda=f"{found.torch_cuda}.*" if stored.cuda else None,
+        gcc="*" if stored.gcc else None,
+        torch_from=None if stored.source == WHEEL_TORCH else WHEEL_TORCH,
+    )
+    return None if found == held else Offer(step, f"{{}} moves to {found.headline}")
+
+
+def require_loadable(workspace: Workspace, manifest: Manifest, lock: Lock) -> None:
+    """Refuse a new lock with a prebuilt wheel that cannot load beside its torch."""
+    for locked, request in with_toolchains(manifest, lock):
+        before = workspace.lock and workspace.lock.get(locked.environment, locked.platform)
+        earlier = _misfits(before) if before else []
+        for misfit in _misfits(locked):
+            if misfit.is_certain and misfit not in earlier:
+                raise _unloadable(manifest, locked, request, misfit)
+            if misfit.is_certain or misfit not in earlier:
+                console.warn(str(misfit))
+
+
+def _misfits(locked: Locked) -> list[prebuilt.Misfit]:
+    torch = pins.source_of(locked).read(locked)
+    return list(prebuilt.misfits(locked, torch)) if torch else []
+
+
+def _unloadable(
+    manifest: Manifest, locked: Locked, request: Request, misfit: prebuilt.Misfit
+) -> ToolpinError:
+    toolchain = pins.read_toolchain(locked)
+    message = f"{misfit}, so it cannot load beside torch {toolchain.shown('torch')}"
+    theirs = torch_wheels.read(toolchain.torch or "", locked.platform)
+    if any(one.name == misfit.name for one in prebuilt.misfits(locked, theirs)):
+        return ToolpinError(message, hint=f"require a build of `{misfit.name}` for this torch")
+    step = Request(
+        torch=f"=={toolchain.torch}",
+        cuda=f"{theirs.cuda}.*" if request.cuda or request.source == WHEEL_TORCH else None,
+        torch_from=WHEEL_TORCH,
+    )
+    flag = tool_table.environment_flag(tool_table.require_owner(manifest, locked.environment))
+    return Refusal(message, Offer(step, "{} takes the torch that it was built for"), arguments=flag)
+
+
+def _conda_clash(
+    workspace: Workspace, manifest: Manifest, owner: str, error: PixiError
+) -> ToolpinError:
+    """The resolver's few lines in place of the solver's tree."""
+    request = tool_table.request(manifest, owner)
+    for platform in request.platform:
+        held = choose.locked_toolchains(manifest, workspace.lock, owner).get(platform)
+        resolver = resolver_for(workspace, manifest, error.environment, platform, request)
+        _require_satisfiable(resolver)
+        choice = reasons.choose(resolver, request, held)
+        if held and (step := _request_between(held, choice.toolchain)):
+            passed = choice.passed_over
+            why = next((r.reason for r in passed if "clash" in r.reason), "it is not available")
+            message = f"`{error.environment}` has {held.headline}, and {why}"
+            offer = Offer(step, "{} moves it to a toolchain that fits")
+            return Refusal(message, offer, arguments=tool_table.environment_flag(owner))
+    return error
+
+
+def _require_satisfiable(resolver: Resolver) -> None:
+    """Refuse the user's specs of one package if no release meets them, whatever the toolchain."""
+    by_name: dict[str, list[str]] = {}
+    for spec in resolver.others:
+        by_name.setdefault(str(MatchSpec(spec).name.normalized), []).append(spec)
+    for name, specs in by_name.items():
+        records = resolver.records(name)
+        if records and not any(all(MatchSpec(s).matches(one) for s in specs) for one in records):
+            raise ToolpinError(
+                f"no release of `{name}` is " + " and also ".join(f"`{spec}`" for spec in specs),
+                hint=f"the newest are {', '.join(resolver.versions(name)[:6])}",
+            )
+
+
+def _request_between(old: Toolchain, new: Toolchain) -> Request | None:
+    """The one flag that takes `old` towards `new`: the other parts follow from it."""
+    for flag, part in (("torch", "torch"), ("cuda", "nvcc"), ("gcc", "gcc"), ("python", "python")):
+        before, after = (minor(getattr(one, part) or "0") for one in (old, new))
+        if before != after:
+            return parse_request({flag: after})
+    return None

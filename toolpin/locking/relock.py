@@ -1,0 +1,142 @@
+"""Making the lock of a manifest: pixi solves the conda packages, and then uv the PyPI packages."""
+
+import re
+from collections.abc import Iterator, MutableMapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import tomlkit
+from packaging.utils import canonicalize_name
+
+from toolpin import console, credentials, toml
+from toolpin.errors import ToolpinError
+from toolpin.lockfile import document
+from toolpin.lockfile.document import Document
+from toolpin.lockfile.model import Lock
+from toolpin.locking import pixi_lock
+from toolpin.locking.constraints import dated_bounds
+from toolpin.locking.pypi_lock import PypiLock
+from toolpin.manifest import pypi_requirements
+from toolpin.manifest.model import CONDA, DEFAULT, PYPI, Manifest
+from toolpin.network.connection import require_online
+from toolpin.pixi import name_map, scratch_workspace
+from toolpin.pixi.pypi_entries import PypiEntries
+from toolpin.pixi.uv.messages import UvError
+from toolpin.toolchain.request import PLATFORMS
+from toolpin.workspace.model import Workspace
+
+
+@dataclass(frozen=True)
+class Update:
+    """The locked packages that may move to newer versions. No `names` means all of them."""
+
+    names: Sequence[str] = ()
+    environment: str | None = None
+
+    def frees(self, environment: str, name: str) -> bool:
+        is_named = not self.names or name in {canonicalize_name(one) for one in self.names}
+        return is_named and self.environment in (None, environment)
+
+
+def lock_for(workspace: Workspace, manifest: Manifest, update: Update | None) -> Lock:
+    """The lock for `manifest` that is nearest to the saved one."""
+    present = workspace.lock
+    is_usable = present and not update and not scratch_workspace.is_left_in(present.text)
+    if present and is_usable and pixi_lock.is_up_to_date(workspace, manifest):
+        return present
+    require_online()
+    with console.progress("Locking"):
+        if pypi_requirements.environments_using(manifest):
+            text = _with_pypi(workspace, manifest, update)
+        else:
+            start = present.text if present else None
+            text = pixi_lock.by_pixi(workspace, manifest, start, _command(present, update))
+    _require_no_credentials(text)
+    return Lock(text, workspace.lock_path)
+
+
+def _command(present: Lock | None, update: Update | None) -> list[str]:
+    """pixi's command for the conda side of `update`."""
+    in_conda = {name for locked in (present.all() if present else ()) for name in locked.conda}
+    names = [name for name in (update.names if update else ()) if name in in_conda]
+    if not update or not present or (update.names and not names):
+        return ["lock"]
+    return [
+        "update",
+        *(["--environment", update.environment] if update.environment else []),
+        *names,
+    ]
+
+
+def _with_pypi(workspace: Workspace, manifest: Manifest, update: Update | None) -> str:
+    def written(lock: Document) -> Lock:
+        return document.as_pixi_writes(document.dump(lock), workspace.lock_path)
+
+    old, start = PypiEntries(), None
+    if present := workspace.lock:
+        before = document.load_typed(
+            document.as_pixi_writes(present.text, workspace.lock_path).text
+        )
+        old, start = PypiEntries.of(before), document.dump(PypiEntries().placed_in(before))
+    conda_only = _conda_only(workspace, manifest)
+    text = pixi_lock.by_pixi(workspace, conda_only, start, _command(present, update))
+    conda = name_map.labelled(manifest, document.load_typed(text))
+    if not update and any(old.packages.values()):
+        kept = written(old.placed_in(conda))
+        if pixi_lock.is_up_to_date(workspace, manifest, kept):
+            return kept.text
+    new = PypiEntries(dict(old.packages), dict(old.settings))
+    for group, platform in _groups(manifest):
+        earlier = [(name, one) for name in group for one in old.packages.get((name, platform), ())]
+        held = [one for name, one in earlier if not (update and update.frees(name, one["name"]))]
+        try:
+            PypiLock(workspace, manifest, conda, group, platform, held).write_into(new)
+        except UvError as error:
+            if not error.is_denied:  # pixi has ways to log in that uv lacks.
+                error.environment = group[0]
+                raise
+    # pixi checks the result, and locks what is left: other systems, and indexes that refused uv.
+    return pixi_lock.by_pixi(workspace, manifest, written(new.placed_in(conda)).text)
+
+
+def _groups(manifest: Manifest) -> Iterator[tuple[list[str], str]]:
+    """The environments that are resolved as one, on each Linux platform."""
+    groups = dict.fromkeys(tuple(manifest.solve_group(name)) for name in manifest.environments)
+    for group in groups:
+        for platform in PLATFORMS:
+            if members := [name for name in group if platform in manifest.platforms(name)]:
+                yield members, platform
+
+
+def _conda_only(workspace: Workspace, manifest: Manifest) -> Manifest:
+    """`manifest` without what it takes from PyPI, and with the bounds that `--as-of` sets."""
+    data = toml.loads(manifest.text)
+    pixi: Any = manifest.table(data, *manifest.pixi_keys)
+    for feature in (pixi, *pixi.get("feature", {}).values()):
+        for table in (feature, *feature.get("target", {}).values()):
+            table.pop(PYPI, None)
+    if manifest.pixi_keys:
+        project = data.get("project", {})
+        project.pop("dependencies", None)
+        for lists in (project.get("optional-dependencies", {}), data.get("dependency-groups", {})):
+            lists.update({name: [] for name in lists})
+    for (name, platform), bounds in dated_bounds(workspace, manifest).items():
+        feature = pixi if name == DEFAULT else pixi["feature"][name]
+        _table(feature, "target", platform, CONDA).update(bounds)
+    return Manifest(manifest.path, tomlkit.dumps(data))
+
+
+def _table(table: MutableMapping[str, Any], *keys: str) -> MutableMapping[str, Any]:
+    for key in keys:
+        table = table.setdefault(key, {})
+    return table
+
+
+def _require_no_credentials(lock: str) -> None:
+    """The address of a channel or an index goes into the lock just as it was written."""
+    if url := next(filter(credentials.has_login, re.findall(r"https?://\S+", lock)), None):
+        raise ToolpinError(
+            f"the credentials in `{url}` would be written to `pixi.lock`",
+            hint="take them out of the manifest, and store them with `pixi auth login` or in "
+            "`~/.netrc`",
+        )

@@ -1,0 +1,50 @@
+"""Installing a lock for a moment, for the build scripts that tell nothing without torch."""
+
+import os
+
+from toolpin import console
+from toolpin.activation.variables import activate
+from toolpin.errors import ToolpinError
+from toolpin.extensions.frontend import Interpreter
+from toolpin.host import detect
+from toolpin.install.conda import install
+from toolpin.lockfile import document
+from toolpin.lockfile.document import Document
+from toolpin.manifest import tool_table
+from toolpin.pixi import scratch_workspace
+from toolpin.pypi.project import Project
+from toolpin.toolchain.markers import marker_values
+from toolpin.toolchain.paths import ToolchainPaths
+from toolpin.workspace.model import Workspace
+
+
+def read_sources(project: Project, environment: str, lock: Document) -> None:
+    """Have the unread packages of `project` tell their metadata. `lock` has all the others."""
+    workspace, manifest, here = project.workspace, project.manifest, detect.conda_platform()
+    names = ", ".join(f"`{name}`" for name in project.sources.unread)
+    if project.platform != here or not tool_table.owner_of(manifest, environment):
+        raise ToolpinError(
+            f"only its build script knows what {names} requires, and `{environment}` has no "
+            f"toolchain for this machine ({here}) to run it with",
+            hint="lock on a machine of the target's platform, or require a release with a wheel",
+        )
+    console.note(f"only its build script knows what {names} requires, so locking installs torch")
+    text = document.as_pixi_writes(document.dump(lock), workspace.lock_path).text
+    with scratch_workspace.copy_of(workspace.pixi(), manifest, text) as pixi:
+        scratch = Workspace(pixi.manifest)
+        scratch.caches, locked = workspace.caches, scratch.require_lock().get(environment, here)
+        assert locked
+        with workspace.caches.mutex(shared=True):
+            installed = install(scratch, locked, offline=False, lock_checked=False, builds=False)
+        paths = ToolchainPaths.in_prefix(installed.prefix, installed.toolchain)
+        interpreter = Interpreter(
+            paths.python,
+            paths.site_packages,
+            marker_values(here, installed.toolchain.python or ""),
+            activate(pixi.manifest, environment, installed, os.environ),
+            workspace.uv,
+            lambda: project.settings,
+        )
+        for tree in project.sources.unread.values():
+            project.sources.ask(tree, interpreter, also=[])
+    project.forget_guesses()

@@ -1,0 +1,117 @@
+"""Whether a wheel that somebody else has compiled can load beside the locked torch."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+
+from toolpin import toml
+from toolpin.lockfile.model import Locked
+from toolpin.network.download import file_name
+from toolpin.pypi import wheel_tags
+from toolpin.toolchain import pypi_names, torch_wheels
+from toolpin.toolchain.model import TorchBuild
+from toolpin.toolchain.versions import major, minor
+
+_OF_TOOLKIT = ("cuda-bindings", "cuda-python")
+"""Their major version is that of the CUDA that they call."""
+
+
+@dataclass(frozen=True)
+class Misfit:
+    name: str
+    version: str
+    why: str
+    is_certain: bool = True
+
+    def __str__(self) -> str:
+        return f"the wheel of `{self.name} {self.version}` {self.why}"
+
+
+def _rows() -> list[Mapping[str, Any]]:
+    return list(toml.bundled("pypi/prebuilt.toml")["wheel"])
+
+
+def constraints(torch: TorchBuild) -> dict[str, str]:
+    """Requirements that rule out the releases that do not fit, each with its reason."""
+    found = {
+        f"{row['name']}{row['others']}": f"`{row['name']}{row['versions']}` {why}"
+        for row in _rows()
+        if (why := _against_row(row, torch))
+    }
+    for name in _OF_TOOLKIT if torch.cuda else ():
+        first = major(torch.cuda or "")
+        found[f"{name}>={first},<{first + 1}"] = f"the toolchain has CUDA {torch.cuda}"
+    return found
+
+
+def misfits(locked: Locked, torch: TorchBuild) -> Iterator[Misfit]:
+    for name, package in sorted(locked.pypi.items()):
+        if name == "torch" or not wheel_tags.is_compiled(package.location):
+            continue
+        version, file = str(package.version), file_name(package.location)
+        if why := _against_file_name(file, torch):
+            yield Misfit(name, version, why)
+        elif "+" not in file:  # A local version is a build for something other than PyPI's torch.
+            for row in _rows():
+                is_about = row["name"] == name and _within(version, row["versions"])
+                if is_about and (why := _against_row(row, torch)):
+                    yield Misfit(name, version, why, not row.get("warn"))
+            if _pins_torch(package.requires_dist) and (why := _against_pypi(locked, torch)):
+                yield Misfit(name, version, why)
+        is_runtime = pypi_names.is_cuda_runtime(name) and "runtime" in name
+        if is_runtime and torch.cuda and major(version) != major(torch.cuda):
+            yield Misfit(name, version, f"is a second CUDA runtime beside {torch.cuda}", False)
+
+
+def _within(version: str, specifier: str) -> bool:
+    return SpecifierSet(specifier).contains(version, prereleases=True)
+
+
+def _against_row(row: Mapping[str, Any], torch: TorchBuild) -> str | None:
+    if not _within(torch.version, row["torch"]):
+        return f"needs torch {row['torch'].removeprefix('==')}, not {torch.version}"
+    # PyTorch's index has a build of these for each build of torch.
+    has_twin = torch.tag and row["name"] in torch_wheels.ON_INDEX
+    return None if has_twin or "cuda" not in row else _against_cuda(row["cuda"], torch)
+
+
+def _against_cuda(built_for: int, torch: TorchBuild) -> str | None:
+    if torch.cuda and built_for != major(torch.cuda):
+        return f"was built for CUDA {built_for}, and this torch for CUDA {torch.cuda}"
+    return None
+
+
+def _against_abi(is_cxx11: bool, torch: TorchBuild) -> str | None:
+    if is_cxx11 == torch.cxx11_abi:
+        return None
+    names = {True: "the C++11 ABI", False: "the old C++ ABI"}
+    return f"was built for a torch with {names[is_cxx11]}, and this one has {names[not is_cxx11]}"
+
+
+def _against_file_name(file: str, torch: TorchBuild) -> str | None:
+    """Local versions such as `+cu12torch2.5cxx11abiFALSE` and `+pt25cu124` name their torch."""
+    local = file.partition("+")[2].partition("-")[0].lower()
+    if series := re.search(r"(?:torch\.?(\d)\.|pt(\d))(\d+)", local):
+        built_for = f"{series[1] or series[2]}.{series[3]}"
+        if built_for != minor(torch.version) and (series[1] or len(series[3]) < 3):
+            return f"was built for torch {built_for}, not {torch.version}"
+    cuda, abi = re.search(r"cu\.?(1\d)", local), re.search(r"cxx11abi(true|false)", local)
+    why = _against_cuda(int(cuda[1]), torch) if cuda else None
+    return why or (_against_abi(abi[1] == "true", torch) if abi else None)
+
+
+def _pins_torch(requires: list[str]) -> bool:
+    torches = (one for one in map(Requirement, requires) if one.name == "torch")
+    wanted = (one for one in torches if "extra" not in str(one.marker))
+    return any(clause.operator == "==" for one in wanted for clause in one.specifier)
+
+
+def _against_pypi(locked: Locked, torch: TorchBuild) -> str | None:
+    """A compiled wheel on PyPI that pins torch was linked against PyPI's own torch."""
+    theirs = torch_wheels.read(torch.version, locked.platform)
+    why = _against_abi(theirs.cxx11_abi, torch)
+    return why or (_against_cuda(major(theirs.cuda), torch) if theirs.cuda else None)

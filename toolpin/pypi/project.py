@@ -1,0 +1,290 @@
+"""Resolving an environment's PyPI requirements, for one Python and one torch."""
+
+import functools
+import os
+from collections import Counter
+from collections.abc import Container, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import date, datetime, time, timedelta, timezone
+from typing import Any
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import InvalidName, canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from toolpin.errors import ToolpinError
+from toolpin.manifest import pypi_requirements
+from toolpin.manifest.model import Manifest
+from toolpin.manifest.pypi_requirements import Wanted
+from toolpin.pixi.uv import cache as uv_cache
+from toolpin.pixi.uv import settings as uv_settings
+from toolpin.pixi.uv.messages import UvError
+from toolpin.pixi.uv.model import File, Metadata, Query, Release
+from toolpin.pypi import wheel_tags
+from toolpin.pypi.source_packages import SourcePackages, git_location
+from toolpin.resolver.sources.pypi import OLD_HEADERS
+from toolpin.toolchain.markers import marker_values
+from toolpin.toolchain.request import PORTABLE_GLIBC, Request
+from toolpin.workspace.model import Workspace
+
+_MOST_SOURCE_RELEASES = 4
+"""After this many source releases of one package, uv is only given those that have a wheel."""
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What an environment adds to its manifest's requirements."""
+
+    python: str
+    requirements: Sequence[str] = ()
+    constraints: Mapping[str, str] = field(default_factory=dict)
+    """Each with the reason to show if it is part of a clash."""
+    provided: Sequence[Metadata] = ()
+    """Releases that conda has."""
+    preferred: Mapping[str, str] = field(default_factory=dict)
+    only_wheels: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Answer:
+    releases: dict[str, Release]
+    """From an index or from conda."""
+    placed: dict[str, tuple[Metadata, File]]
+    """From a path, a repository or a URL."""
+    known: Sequence[Metadata]
+
+
+class Project:
+    """The PyPI side of `features` on one platform. `locked` are the locations in the last lock."""
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        manifest: Manifest,
+        features: Sequence[str],
+        platform: str,
+        request: Request,
+        locked: Iterable[str] = (),
+    ) -> None:
+        self.workspace, self.manifest, self.platform = workspace, manifest, platform
+        self.glibc = manifest.declared_glibc(features) or request.glibc or PORTABLE_GLIBC
+        self.wanted = pypi_requirements.wanted(manifest, features, platform)
+        self.options = pypi_requirements.options(manifest, features)
+        self._cutoff = min(filter(None, (end_of(request), manifest.exclude_newer)), default=None)
+        self._commits = dict(one.split("#", 1) for one in locked if one.startswith("git+"))
+        self._places: dict[str, tuple[Metadata, File]] = {}
+        self._guessed: list[Metadata] = []
+
+    @functools.cached_property
+    def settings(self) -> dict[str, Any]:
+        return uv_settings.for_uv(self.options, self.manifest.root, self.workspace.default_index)
+
+    @functools.cached_property
+    def sources(self) -> SourcePackages:
+        return SourcePackages(self.workspace, self.settings)
+
+    def forget_guesses(self) -> None:
+        """Call this once the packages in `sources.unread` have told their metadata."""
+        self._places, self._guessed, self.sources.unread = {}, [], {}
+
+    def resolve(self, terms: Terms, *, is_repeat: bool = False) -> Answer:
+        wanted, placed = self._with_places(terms.python)
+        stubs = [_as_stub(found) for found, _ in placed.values()]
+        stubs += (one for one in terms.provided if one.name not in placed)
+        overrides = [
+            str(Wanted.of_entry(name, value, self.manifest.path).requirement)
+            for name, value in self.options.get("dependency-overrides", {}).items()
+        ]
+        # A folder has no version that others could insist on.
+        overrides += (f"{name}==0" for name, (found, _) in placed.items() if not found.version)
+        query = Query(
+            [*terms.requirements, *(_as_requirement(one) for one in wanted)],
+            terms.python,
+            self.platform,
+            self.glibc,
+            constraints=[
+                *terms.constraints,
+                *(f"{s.name}=={s.version}" for s in stubs[: len(placed)]),
+            ],
+            overrides=overrides,
+            indexes={one.name: one.index for one in wanted if one.index},
+            stubs=stubs,
+            preferred=terms.preferred,
+        )
+        read, only_wheels = Counter[str](), [*terms.only_wheels]
+        while True:
+            known = [*self.sources.known_releases(), *self._guessed]
+            query = replace(query, known=known, settings=self._settings(only_wheels))
+            try:
+                releases = self.workspace.uv.resolve(query, is_repeat=is_repeat)
+            except UvError as error:
+                unbuilt = error.unbuilt
+                if not unbuilt or unbuilt in [(one.name, one.version) for one in known]:
+                    raise _with_reasons(error, terms) from None
+                if not (found := self.sources.of_release(*unbuilt)):
+                    raise
+                self._guessed += [found] if found.name in self.sources.unread else []
+                read[found.name] += 1
+                only_wheels += [found.name] if read[found.name] >= _MOST_SOURCE_RELEASES else []
+            else:
+                placed = {name: one for name, one in placed.items() if name in releases}
+                return Answer({n: r for n, r in releases.items() if n not in placed}, placed, known)
+
+    def _settings(self, only_wheels: Sequence[str] = ()) -> dict[str, Any]:
+        settings = dict(self.settings)
+        if only_wheels:
+            settings["only-binary"] = [*settings.get("only-binary", ()), *only_wheels]
+        if self._cutoff:
+            settings["exclude-newer"] = self._cutoff.isoformat()
+            settings["exclude-newer-package"] = dict.fromkeys(OLD_HEADERS, False)
+        return settings
+
+    def _with_places(self, python: str) -> tuple[list[Wanted], dict[str, tuple[Metadata, File]]]:
+        """The requirements that apply, and the packages among them that no index has."""
+        values = marker_values(self.platform, python)
+        wanted = [one for one in self.wanted if _applies(one.requirement, values)]
+        placed: dict[str, tuple[Metadata, File]] = {}
+        for one in (queue := list(wanted)):
+            if one.source and not _is_remote_wheel(one) and one.name not in placed:
+                placed[one.name] = self._place(one)
+                inner = (
+                    Wanted.parse(text, self.manifest.path) for text in placed[one.name][0].requires
+                )
+                extras = ({**values, "extra": extra} for extra in ("", *one.requirement.extras))
+                settings = list(extras)
+                needed = [w for w in inner if any(_applies(w.requirement, s) for s in settings)]
+                queue += (w for w in needed if w.source)
+        return [*wanted, *(one for one in queue[len(wanted) :] if _is_remote_wheel(one))], placed
+
+    def _place(self, wanted: Wanted) -> tuple[Metadata, File]:
+        if wanted.name not in self._places:
+            commit = "git" in wanted.source and self._commits.get(git_location(wanted.source))
+            found, file = self.sources.of_place(wanted.name, wanted.source, commit or None)
+            if found.name != wanted.name:
+                raise Misnamed(wanted.name, found.name)
+            self._places[wanted.name] = found, file
+        return self._places[wanted.name]
+
+    def newest(self, requirement: str, python: str, index: str | None = None) -> Release:
+        """The release that `requirement` gives when nothing else is asked for."""
+        settings = {"index-url": index} if index else self._settings()
+        query = Query(
+            [requirement], python, self.platform, self.glibc, settings | {"no-deps": True}
+        )
+        [release] = self.workspace.uv.resolve(query).values()
+        return release
+
+    def newest_pin(self) -> datetime | None:
+        """When the newest of the releases that the manifest pins came out."""
+        pins = [str(one.requirement) for one in self.wanted if one.is_pinned]
+        known = [
+            Metadata(one.name, str(one.requirement.specifier).lstrip("="))
+            for one in self.wanted
+            if one.is_pinned
+        ]
+        query = Query(
+            pins, "3.15", None, settings=self._settings() | {"no-deps": True}, known=known
+        )
+        releases = self.workspace.uv.resolve(query).values() if pins else ()
+        return max(filter(None, (one.uploaded for one in releases)), default=None)
+
+    def described(self, answer: Answer, release: Release) -> Metadata | None:
+        """The metadata with which uv has resolved `release`."""
+        key = release.name, release.version
+        found = next((one for one in answer.known if (one.name, one.version) == key), None)
+        return found or uv_cache.metadata(self.workspace.uv.cache, *key)
+
+    def other_pythons(
+        self, answer: Answer, among: Container[str] | None = None
+    ) -> dict[str, set[str]]:
+        """Of the releases that must be built, those with wheels for other Pythons, and which."""
+        unbuilt = [one for one in answer.releases.values() if not one.wheels]
+        unbuilt = [one for one in unbuilt if among is None or one.name in among]
+        no_binary = self.settings.get("no-binary", ())
+        unbuilt = [one for one in unbuilt if not {":all:", one.name} & set(no_binary)]
+        if not unbuilt:
+            return {}
+        # A release is asked for only from the oldest Python that it accepts.
+        asked = [
+            f"{one.name}=={one.version}{_from_oldest(self.described(answer, one))}"
+            for one in unbuilt
+        ]
+        settings = self._settings() | {"no-deps": True}
+        known = [Metadata(one.name, one.version) for one in unbuilt]
+        query = Query(asked, "3.7", None, settings=settings, known=known)
+        try:
+            releases = self.workspace.uv.resolve(query, is_repeat=True)
+        except UvError:
+            return {}
+        pythons = {
+            name: wheel_tags.pythons(one.wheels, self.platform) for name, one in releases.items()
+        }
+        return {name: series for name, series in pythons.items() if series}
+
+
+class Misnamed(ToolpinError):
+    """A package given by path or URL has another name than the manifest gives it."""
+
+    def __init__(self, guessed: str, real: str) -> None:
+        super().__init__(
+            f"the package that is required as `{guessed}` calls itself `{real}`",
+            hint=f"require it as `{real}`",
+        )
+        self.guessed, self.real = guessed, real
+
+
+def provided_releases(versions: Mapping[str | None, str]) -> list[Metadata]:
+    """The conda packages, by PyPI name, whose name and version PyPI could have too."""
+    found = []
+    for name, version in versions.items():
+        with suppress(InvalidName, InvalidVersion):
+            found.append(
+                Metadata(canonicalize_name(name or "", validate=True), str(Version(version)))
+            )
+    return found
+
+
+def end_of(request: Request) -> datetime | None:
+    """The moment at which the day of `--as-of` ends."""
+    if not request.as_of:
+        return None
+    return datetime.combine(date.fromisoformat(request.as_of), time(), timezone.utc) + timedelta(1)
+
+
+def _from_oldest(found: Metadata | None) -> str:
+    accepted = SpecifierSet((found and found.requires_python) or "")
+    oldest = next((n for n in range(7, 20) if accepted.contains(f"3.{n}.0")), 7)
+    return f'; python_version >= "3.{oldest}"'
+
+
+def _applies(requirement: Requirement, values: Mapping[str, str]) -> bool:
+    return not requirement.marker or requirement.marker.evaluate(dict(values))
+
+
+def _is_remote_wheel(wanted: Wanted) -> bool:
+    """uv reads such a wheel's metadata without fetching all of it."""
+    return os.path.splitext(str(wanted.source.get("url", "")).partition("#")[0])[1] == ".whl"
+
+
+def _as_requirement(wanted: Wanted) -> str:
+    requirement = Requirement(str(wanted.requirement))
+    requirement.marker = None
+    return (
+        f"{requirement} @ {wanted.source['url']}" if _is_remote_wheel(wanted) else str(requirement)
+    )
+
+
+def _as_stub(found: Metadata) -> Metadata:
+    requires = [Requirement(text) for text in found.requires]
+    for one in requires:
+        one.url = None
+    return replace(found, version=found.version or "0", requires=tuple(map(str, requires)))
+
+
+def _with_reasons(error: UvError, terms: Terms) -> UvError:
+    for constraint, why in terms.constraints.items():
+        if why and error.is_clash and error.mentions(constraint):
+            error.message += f"\n- toolpin asks for `{constraint}`: {why}"
+    return error
