@@ -1,8 +1,9 @@
-"""Lock, install and compile with every torch minor that conda-forge serves, CPU and CUDA.
+"""Lock, install and compile with every torch minor: conda-forge's builds, and PyPI's wheels.
 
     python benchmarks/survey.py --temporary-cache      # every row
     python benchmarks/survey.py 2.5+cu126 2.8+cpu      # these rows, in this order
     python benchmarks/survey.py cuda --missing         # the CUDA rows that have no result yet
+    python benchmarks/survey.py wheel --nvcc-from DIR  # PyPI's wheels; DIR is a CUDA 11 toolkit
     python benchmarks/survey.py --table                # only print what is recorded
 
 Results accumulate in `--results`, beside one log for each row. The exit status is 1 if a selected
@@ -29,6 +30,7 @@ from toolpin.host.detect import conda_platform
 from toolpin.network.repodata import Channels
 from toolpin.pixi.caches import Caches
 from toolpin.resolver.search import Resolver
+from toolpin.toolchain import torch_wheels
 from toolpin.toolchain.versions import major, minor, release
 from toolpin.workspace.model import Workspace
 
@@ -80,15 +82,26 @@ print("stepped")
 class Row:
     torch: str
     cuda: str | None
+    is_wheel: bool = False
+    nvcc_from: str | None = None
+
+    @property
+    def kind(self) -> str:
+        return "wheel" if self.is_wheel else "cuda" if self.cuda else "cpu"
 
     @property
     def name(self) -> str:
+        if self.is_wheel:
+            return f"{self.torch}+wheel"
         return f"{self.torch}+{'cu' + self.cuda.replace('.', '') if self.cuda else 'cpu'}"
 
     @property
     def flags(self) -> list[str]:
         target = ["--gpu", "h100", "--cuda", self.cuda] if self.cuda else ["--cpu"]
-        return ["--torch", self.torch, *target]
+        if self.is_wheel:  # The oldest wheels have no code for an H100.
+            target = ["--gpu", "a100", "--cuda", self.cuda or ""]
+        target += ["--nvcc-from", self.nvcc_from] if self.nvcc_from else []
+        return ["--torch", self.torch, "--torch-from", "pypi" if self.is_wheel else "conda", *target]
 
 
 @dataclass
@@ -135,21 +148,28 @@ class Trial:
         return self.toolpin(step, "run", "python", *arguments).stdout.splitlines()[-1]
 
 
-def discover() -> list[Row]:
-    """One row for each torch minor and build that the channel has, CUDA rows first."""
+def discover(cuda_11: str | None) -> list[Row]:
+    """One row for each torch minor and build that the channel or PyPI has, CUDA rows first."""
     channels = Channels(["conda-forge"], conda_platform(), Workspace.at(Path.cwd()).connection)
     rows = {
         Row(minor(torch.version), torch.cuda)
         for torch in Resolver(channels).torches("conda")
         if release(torch.version) >= release(OLDEST)
     }
-    return sorted(rows, key=lambda r: (not r.cuda, release(r.torch), release(r.cuda or "")))
+    rows |= {
+        Row(minor(torch.version), torch.cuda, True, cuda_11 if major(torch.cuda) == 11 else None)
+        for torch in torch_wheels.builds(conda_platform())
+        if torch.cuda and not torch.tag
+    }
+    return sorted(
+        rows, key=lambda r: (not r.is_wheel, not r.cuda, release(r.torch), release(r.cuda or ""))
+    )
 
 
 def select(rows: list[Row], names: list[str]) -> list[Row]:
     chosen = []
     for name in names:
-        found = [r for r in rows if name in (r.name, r.torch, "cuda" if r.cuda else "cpu")]
+        found = [r for r in rows if name in (r.name, r.torch, r.kind)]
         if not found:
             sys.exit(f"no row is called {name}; there are {', '.join(r.name for r in rows)}")
         chosen += found
@@ -165,7 +185,7 @@ def survey(row: Row, workspace: Trial) -> Result:
         workspace.toolpin("install", "install")
         result.versions["setuptools"] = workspace.python("setuptools", "-c", SETUPTOOLS_BUILD)
         check_extension(workspace, result.versions)
-        result.detail = check_recipes(row, workspace)
+        result.detail = beside_wheels(workspace) if row.is_wheel else check_recipes(row, workspace)
     except Failure as failure:
         lines = [line.strip() for line in failure.output.strip().splitlines()] or [""]
         refusal = REFUSAL.search(" ".join(lines))
@@ -183,9 +203,17 @@ def check_extension(workspace: Trial, locked: dict[str, Any]) -> None:
     if locked["nvcc"]:
         first, second = map(int, minor(locked["nvcc"]).split("."))
         expected |= dict.fromkeys(("nvcc", "headers"), first * 1000 + second * 10)
-    foreign = [path for path in report["runtimes"] if not path.startswith(str(workspace.root))]
-    if foreign or any(report[name] != value for name, value in expected.items()):
+    own = (str(workspace.root), locked["nvcc_from"] or str(workspace.root))
+    foreign = [path for path in report["runtimes"] if not path.startswith(own)]
+    if foreign or report["runtimes"][1:] or any(report[name] != value for name, value in expected.items()):
         raise Failure("extension", f"expected {expected}, got {report}")
+
+
+def beside_wheels(workspace: Trial) -> str:
+    """How much the environment has on top of its PyPI packages."""
+    prefix = workspace.root / ".pixi" / "envs" / "default"
+    command = ["du", "--summarize", "--bytes", "--exclude=site-packages", str(prefix)]
+    return f"{int(subprocess.check_output(command).split()[0]) / 1e9:.2f} GB beside the wheels"
 
 
 def check_recipes(row: Row, workspace: Trial) -> str:
@@ -252,13 +280,15 @@ def recorded(row: Row, results: Path) -> Result:
 
 
 def table(rows: list[Row], results: Path) -> str:
-    lines = ["| torch | Build | nvcc | g++ | Python | setuptools | Result |", "|---" * 7 + "|"]
+    head = "| torch | Build | From | nvcc | g++ | Python | setuptools | Result |"
+    lines = [head, "|---" * 8 + "|"]
     for row in rows:
         result = recorded(row, results)
         versions = result.versions
         cells = [
             versions.get("torch", row.torch),
             f"CUDA {versions.get('torch_cuda', row.cuda)}" if row.cuda else "CPU",
+            "PyPI" if row.is_wheel else "conda-forge",
             *(versions.get(part) or "" for part in ("nvcc", "gcc", "python", "setuptools")),
             ": ".join(filter(None, (result.outcome, result.detail.replace("|", "\\|")))),
         ]
@@ -270,7 +300,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("rows", nargs="*", help="`2.5+cu126`, `2.5+cpu`, `2.5`, `cuda` or `cpu`")
+    parser.add_argument("rows", nargs="*", help="such as `2.5+cu126`, `2.5+wheel`, `2.5` or `cpu`")
+    parser.add_argument("--nvcc-from", metavar="DIR", help="a toolkit for the wheels of CUDA 11")
     parser.add_argument("--results", type=Path, default=folders.cache() / "survey", metavar="DIR")
     parser.add_argument("--missing", action="store_true", help="skip rows that have a result")
     parser.add_argument("--table", action="store_true", help="run nothing")
@@ -280,7 +311,7 @@ def main() -> int:
         help="download into one cache for each CUDA version, deleted after its last row",
     )
     options = parser.parse_args()
-    rows = discover()
+    rows = discover(options.nvcc_from)
     chosen = select(rows, options.rows)
     if not options.table:
         options.results.mkdir(parents=True, exist_ok=True)

@@ -7,8 +7,12 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from support.channel import Channel, standard_packages
+from support import wheels
+from support.channel import Channel, basics, cuda, gcc, standard_packages
+from support.server import serve
 
+from toolpin import folders
+from toolpin.mutex import Mutex
 from toolpin.workspace.model import Workspace
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -92,6 +96,12 @@ def cuda_workspace(toolpin, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def wheel_workspace(toolpin, tmp_path_factory):
+    flags = ("--torch-from", "pypi", "--torch", "2.11.0", "--gpu", "h100")
+    yield from _real_workspace(toolpin, tmp_path_factory, "wheel", *flags)
+
+
+@pytest.fixture(scope="session")
 def channel(tmp_path_factory):
     """A small generated channel whose packages install in a moment. Do not change it."""
     return Channel(tmp_path_factory.mktemp("channel"), standard_packages())
@@ -152,6 +162,44 @@ def workspace(project, channel, tmp_path_factory):
         project("init", locked, "--channel", channel.url, "--gpu", "h100")
     shutil.copytree(locked, project.root, dirs_exist_ok=True)
     return project
+
+
+@pytest.fixture(scope="session")
+def indexes(tmp_path_factory):
+    """A channel, with a PyPI under `/simple` and PyTorch's index under `/whl` of one server."""
+    folder = tmp_path_factory.mktemp("indexes")
+    wheels.publish_pypi(folder / "simple")
+    wheels.publish_pytorch(folder / "whl")
+    packages = [*standard_packages(), *basics(["3.10.14"], []), *gcc("11.4.0"), *cuda("12.4.131")]
+    with serve(folder) as server:
+        server.channel = Channel(folder / "channel", packages)
+        yield server
+
+
+@pytest.fixture
+def with_pypi(project, indexes):
+    """`project`, with a manifest that names the made-up channel and indexes and has no toolchain."""
+    project.variables["TOOLPIN_TORCH_INDEX"] = f"{indexes.url}/whl"
+    project.manifest.write_text(
+        f'[workspace]\nchannels = ["{indexes.channel.url}"]\nplatforms = ["linux-64"]\n\n'
+        f'[pypi-options]\nindex-url = "{indexes.url}/simple"\n'
+    )
+
+    def adopt(text, *flags, name="requirements.txt", run=project):
+        (project.root / name).write_text(text)
+        return run("init", "--from", name, "--gpu", "a100", *flags)
+
+    project.adopt = adopt
+    return project
+
+
+@pytest.fixture(scope="session")
+def cuda_11():
+    """The real CUDA 11.8."""
+    folder = folders.cache() / "cuda-11.8"
+    with Mutex.BUILD.at(folder.with_suffix(".lock")):
+        subprocess.run([Path(__file__).parents[1] / "scripts/debian-cuda-11", folder], check=True)
+    return folder
 
 
 @pytest.fixture

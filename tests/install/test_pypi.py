@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from support.channel import Channel, Package, standard_packages
+from support.index import publish, sdist, wheel
 from support.server import serve
 
 from toolpin.resolver.pins import TOOL_EXTRAS
@@ -41,44 +42,23 @@ setup(name=name, version="1.0", py_modules=[name], install_requires=["torch"],
 """
 
 
-def wheel(name, version, requires):
-    info = f"{name.replace('-', '_')}-{version}.dist-info"
-    metadata = [f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}"]
-    metadata += [f"Requires-Dist: {one}" for one in requires]
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
-        archive.writestr(f"{info}/METADATA", "\n".join(metadata) + "\n")
-        archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nTag: py3-none-any\n")
-        archive.writestr(f"{info}/RECORD", "")
-    return name, f"{info.removesuffix('.dist-info')}-py3-none-any.whl", buffer.getvalue()
-
-
-def sdist(name):
-    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w:gz") as archive:
-        member = tarfile.TarInfo(f"{name}-1.0/setup.py")
-        member.size = len(data := SETUP.format(name=name).encode())
-        archive.addfile(member, io.BytesIO(data))
-    return name, f"{name}-1.0.tar.gz", buffer.getvalue()
-
-
 @pytest.fixture(scope="module")
 def index(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("index")
-    for name, file, data in [
-        wheel("torch", "2.12.0", ["nvidia-cublas-cu12"]),
-        wheel("torchvision", "0.25.0", ["torch"]),
-        wheel("nvidia-cublas-cu12", "12.9.1", []),
-        wheel("ninja", "1.13.0", []),
-        wheel("models", "1.0", ["torch>=2", "torchvision", "ninja"]),
-        wheel("plain", "1.0", []),
-        wheel("picky", "1.0", ["left-pad<2"]),
-        wheel("legacy", "1.0", ["torch<2.6"]),
-        wheel("bundler", "1.0", ["nvidia-cublas-cu12"]),
-        sdist("compiled"),
-    ]:
-        (folder / name).mkdir()
-        (folder / name / file).write_bytes(data)
-        link = f'<a href="{file}#sha256={hashlib.sha256(data).hexdigest()}">{file}</a>'
-        (folder / name / "index.html").write_text(link)
+    publish(
+        folder := tmp_path_factory.mktemp("index"),
+        [
+            wheel("torch", "2.12.0", ["nvidia-cublas-cu12"]),
+            wheel("torchvision", "0.25.0", ["torch"]),
+            wheel("nvidia-cublas-cu12", "12.9.1"),
+            wheel("ninja", "1.13.0"),
+            wheel("models", "1.0", ["torch>=2", "torchvision", "ninja"]),
+            wheel("plain", "1.0"),
+            wheel("picky", "1.0", ["left-pad<2"]),
+            wheel("legacy", "1.0", ["torch<2.6"]),
+            wheel("bundler", "1.0", ["nvidia-cublas-cu12"]),
+            sdist("compiled", "1.0", {"setup.py": SETUP.format(name="compiled")}),
+        ],
+    )
     with serve(folder) as server:
         yield server
 
@@ -155,7 +135,7 @@ def test_source_packages_are_built_by_each_toolchain_for_itself(workspace):
     (local / "setup.py").write_text(SETUP.format(name="nearby"))
     hostile = {"CXX": "/leak", "CUDA_HOME": "/leak"}
     said = workspace("add", "--pypi", "compiled", "../my ext", env=hostile).stderr
-    assert "so locking installs it: " in " ".join(said.split())
+    assert "so locking installs torch" in " ".join(said.split())
 
     def built():
         return set(
@@ -241,10 +221,8 @@ def test_a_wheel_replaced_under_its_name_is_installed_anew_given_only_md5s(works
             )
         )
         for release in ("first", "second"):
-            _, name, data = wheel("swapped", "1.0", [])
-            (folder / name).write_bytes(data)
-            with zipfile.ZipFile(folder / name, "a") as archive:
-                archive.writestr("swapped.py", f"print('{release}')")
+            file = wheel("swapped", "1.0", files={"swapped.py": f"print('{release}')"})
+            (folder / (name := file.name)).write_bytes(file.data)
             md5 = hashlib.md5((folder / name).read_bytes()).hexdigest()
             if release == "first":
                 (folder / "index.html").write_text(f'<a href="{name}#md5={md5}">{name}</a>')

@@ -101,6 +101,9 @@ def _surplus(workspace: Workspace, kept: list[Locked]) -> Iterator[tuple[str, Pa
     wanted = [file for one in kept for file in pypi_files.of(workspace, one) if file.is_remote]
     for path in _others(caches.pypi_files, (file.path.parent.name for file in wanted)):
         yield "PyPI file", path
+    for path in caches.sources.glob("*"):
+        if not any(_is_checkout_of(path, locked) for locked in kept):
+            yield "source tree", path
     for path in _surplus_wheels(workspace, kept):
         yield "wheel folder", path
     for path in _surplus_kernels(workspace, kept):
@@ -109,6 +112,11 @@ def _surplus(workspace: Workspace, kept: list[Locked]) -> Iterator[tuple[str, Pa
         with suppress(OSError):
             if time.time() - path.stat().st_mtime > _RECENT_SECONDS:
                 yield "channel index file", path
+
+
+def _is_checkout_of(folder: Path, locked: Locked) -> bool:
+    places = (one.location for one in locked.pypi.values() if one.location.startswith("git+"))
+    return any((folder / place.rpartition("#")[2]).is_dir() for place in places)
 
 
 def _surplus_wheels(workspace: Workspace, kept: list[Locked]) -> list[Path]:

@@ -197,6 +197,7 @@ def _say_what_stays(manifest: Manifest, parts: list[Locked], kind: str) -> None:
     if sources := [name for one, name in carried if name in one.source_packages]:
         console.warn(f"pip may build these against another torch, in isolation: {_listed(sources)}")
     if carried and not all("pip" in one.conda for one in parts):
+        # The pip that the file lists as a PyPI package cannot install itself.
         console.warn("conda-lock installs PyPI packages with pip; run `toolpin add pip` first")
 
 

@@ -22,6 +22,7 @@ from toolpin.manifest.model import DEFAULT, Manifest
 from toolpin.pixi import name_map, run
 from toolpin.resolver.pins import read_toolchain
 from toolpin.toolchain import rules
+from toolpin.toolchain.model import WHEEL_TORCH
 from toolpin.toolchain.request import PLATFORMS, Request
 from toolpin.toolchain.versions import minor
 from toolpin.workspace.model import Workspace
@@ -49,7 +50,7 @@ def restore(
     manifest = to_manifest.manifest_for(workspace, lock, found, index)
     if source.format != PIXI:
         lock = complete.labelled(manifest, lock)
-    _require_valid(manifest, lock, source)
+    _require_valid(manifest, lock, source, asked)
     for path, text in ((existing, manifest.text), (manifest.lock_path, lock.text)):
         if path.exists() and files.read_text(path) != text:
             raise _occupied(path, source)
@@ -88,7 +89,7 @@ def _toolchains(
         )
     for locked in parts:
         record = locked.conda.get("pytorch")
-        if not record or ("cuda" in str(record.build) and not read_toolchain(locked).torch_cuda):
+        if record and "cuda" in str(record.build) and not read_toolchain(locked).torch_cuda:
             raise _refusal(source, locked, ["its torch is not one of conda-forge's builds"])
     toolchains.require_applicable(asked, parts)
     cuda = [one for one in parts if read_toolchain(one).torch_cuda]
@@ -106,7 +107,7 @@ def _toolchains(
     }
 
 
-def _require_valid(manifest: Manifest, lock: Lock, source: GivenLock) -> None:
+def _require_valid(manifest: Manifest, lock: Lock, source: GivenLock, asked: Request) -> None:
     for locked, request in with_toolchains(manifest, lock):
         if broken := broken_rules(manifest, locked, request):
             error = _refusal(source, locked, [*map(str, broken)])
@@ -122,7 +123,7 @@ def _require_valid(manifest: Manifest, lock: Lock, source: GivenLock) -> None:
             raise error
         if request_mismatch(manifest, locked, request):
             held = read_toolchain(locked).headline
-            flags = request.without("gpu", "arch", "driver", "glibc", "platform").flags()
+            flags = asked.without("gpu", "arch", "driver", "glibc", "platform").flags()
             raise ToolpinError(
                 f"`{locked.environment}` in `{source.origin}` has {held}, and not `{flags}`",
                 hint="recreate it without those flags; `toolpin init` with them then changes it",
@@ -131,19 +132,21 @@ def _require_valid(manifest: Manifest, lock: Lock, source: GivenLock) -> None:
 
 def _refusal(source: GivenLock, locked: Locked, problems: list[str]) -> ToolpinError:
     toolchain = read_toolchain(locked)
-    wheel = locked.pypi.get("torch")
-    torch = toolchain.torch or (wheel.version if wheel else "")
-    flags = f"--torch {minor(torch)}" + (
+    flags = f"--torch {minor(toolchain.torch or '')}" + (
         f" --python {minor(toolchain.python or '')}" if toolchain.python else ""
     )
     record = locked.conda.get("pytorch")
     flags += " --cpu" if record and "cpu" in str(record.build) else ""
+    if toolchain.torch_from == WHEEL_TORCH:
+        flags += " --torch-from pypi" + ("" if toolchain.torch_cuda else " --cpu")
     head = f"the toolchain of `{locked.environment}` on {locked.platform} in `{source.origin}`"
-    return ToolpinError(
-        "\n  ".join([f"{head} cannot build extensions", *problems]),
-        hint=f"`toolpin init {flags}` locks a whole toolchain around that torch, and `toolpin add` "
-        "brings the other packages",
+    hint = (
+        f"`toolpin init {flags}` locks a whole toolchain around that torch, and `toolpin add` "
+        "brings the other packages"
     )
+    if toolchain.torch_cuda and toolchain.gcc and not toolchain.nvcc:
+        hint = f"if it was locked with `--nvcc-from DIR`, give that flag here too; else {hint}"
+    return ToolpinError("\n  ".join([f"{head} cannot build extensions", *problems]), hint=hint)
 
 
 @contextmanager

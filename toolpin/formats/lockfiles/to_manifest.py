@@ -120,7 +120,8 @@ class _Writer:
             and not location.startswith(links)
         }
         placed = [name for name, source in sources.items() if source]
-        for name in sorted({*placed, *graph.pypi_roots(locked, placed)}):
+        wheels = found.pypi_pins.get(locked.platform, {}) if found else {}
+        for name in sorted({*placed, *graph.pypi_roots(locked, [*placed, *wheels])} - {*wheels}):
             declared[PYPI, name] = sources.get(name) or "*"
         return declared
 

@@ -7,6 +7,10 @@ from rattler import MatchSpec
 from toolpin import console
 from toolpin.errors import ToolpinError, UsageError
 from toolpin.formats.lockfiles import graph
+from toolpin.host import cuda_toolkit
+from toolpin.lockfile import document
+from toolpin.resolver.sources.pypi import PINNED
+from toolpin.toolchain.model import Toolchain
 from toolpin.lockfile.model import Locked
 from toolpin.manifest import presets
 from toolpin.resolver import pins
@@ -14,7 +18,7 @@ from toolpin.resolver.pins import read_toolchain
 from toolpin.resolver.search import Choice
 from toolpin.toolchain.packages import Pin
 from toolpin.toolchain.request import PLATFORMS, PORTABLE_GLIBC, Request
-from toolpin.toolchain.versions import minor, release, satisfies
+from toolpin.toolchain.versions import major, minor, release, satisfies
 
 _TARGET = ("gpu", "arch", "driver")
 
@@ -26,6 +30,7 @@ class Found:
     request: Request
     pins: dict[str, list[Pin]]
     """By platform."""
+    pypi_pins: dict[str, dict[str, object]]
     frameworks: tuple[str, ...]
 
 
@@ -49,9 +54,13 @@ def find(parts: list[Locked], asked: Request) -> Found:
             f"`{parts[0].environment}` has a CUDA torch on one platform and a CPU torch on another",
             hint=f"recreate one of them, as with `--platform {parts[0].platform}`",
         )
-    request = asked if any(is_cuda) else replace(asked.without(*_TARGET, "cuda"), cpu=True)
+    request = asked if any(is_cuda) else replace(asked.without(*_TARGET, "cuda", "nvcc_from"), cpu=True)
     request = replace(
-        request, glibc=_glibc(parts, asked), platform=tuple(one.platform for one in parts)
+        request,
+        glibc=_glibc(parts, asked),
+        platform=tuple(one.platform for one in parts),
+        torch_from=asked.torch_from or read_toolchain(parts[0]).torch_from,
+        nvcc_from=request.nvcc_from or _nvcc_channel(parts[0]),
     )
     frameworks = tuple(
         preset.name
@@ -61,22 +70,41 @@ def find(parts: list[Locked], asked: Request) -> Found:
             for one in parts
         )
     )
-    return Found(request, {one.platform: _pins(one) for one in parts}, frameworks)
+    return Found(
+        request,
+        {one.platform: _pins(one, request) for one in parts},
+        {one.platform: _pypi_pins(one) for one in parts},
+        frameworks,
+    )
+
+
+def _nvcc_channel(locked: Locked) -> str | None:
+    """The channel of nvcc, if it is a CUDA 11 and so cannot be conda-forge's."""
+    record = locked.conda.get("cuda-nvcc")
+    is_old = record and major(str(record.version)) < 12
+    return document.channel_of(record.url).rstrip("/") if record and is_old else None
+
+
+def _toolchain(locked: Locked, request: Request) -> Toolchain:
+    found = replace(read_toolchain(locked), archs=request.archs, nvcc_from=request.nvcc_from)
+    if request.nvcc_from and not request.nvcc_channel:
+        return replace(found, nvcc=cuda_toolkit.version(request.nvcc_from))
+    return found
 
 
 def choices(found: Found, parts: list[Locked]) -> dict[str, Choice]:
-    toolchains = {
-        one.platform: replace(read_toolchain(one), archs=found.request.archs) for one in parts
+    toolchains = {one.platform: _toolchain(one, found.request) for one in parts}
+    return {
+        platform: Choice(one, found.pins[platform], [], [], one, pypi_pins=found.pypi_pins[platform])
+        for platform, one in toolchains.items()
     }
-    return {p: Choice(one, found.pins[p], [], [], one) for p, one in toolchains.items()}
 
 
 def require_applicable(asked: Request, parts: list[Locked]) -> None:
-    given = [name for name in (*_TARGET, "cuda") if getattr(asked, name)]
+    given = [name for name in (*_TARGET, "cuda", "nvcc_from") if getattr(asked, name)]
     if given and not any(read_toolchain(one).torch_cuda for one in parts):
-        raise UsageError(
-            f"the lock has a CPU torch, so `--{given[0]}` does not apply", hint="leave it out"
-        )
+        flag = f"--{given[0].replace('_', '-')}"
+        raise UsageError(f"the lock has a CPU torch, so `{flag}` does not apply", hint="leave it out")
 
 
 def _glibc(parts: list[Locked], asked: Request) -> str | None:
@@ -92,9 +120,23 @@ def _glibc(parts: list[Locked], asked: Request) -> str | None:
     return asked.glibc or (None if own == PORTABLE_GLIBC else own)
 
 
-def _pins(locked: Locked) -> list[Pin]:
-    """toolpin's usual pins, as far as the lock meets them."""
+def _pypi_pins(locked: Locked) -> dict[str, object]:
     toolchain = read_toolchain(locked)
+    usual = pins.source_of(locked).pypi_pins(toolchain, locked.platform)
+    met: dict[str, object] = {}
+    for name in (one for one in PINNED if usual and one in locked.pypi):
+        package = locked.pypi[name]
+        if package.location.startswith("direct+"):
+            met[name] = {"url": package.location.removeprefix("direct+")}
+        elif name in usual:
+            is_free = name != "torch" and satisfies(package.version, usual[name])
+            met[name] = usual[name] if is_free else f"=={package.version}"
+    return met
+
+
+def _pins(locked: Locked, request: Request) -> list[Pin]:
+    """toolpin's usual pins, as far as the lock meets them."""
+    toolchain = _toolchain(locked, request)
     toolchain = replace(toolchain, python=toolchain.python and minor(toolchain.python))
     usual = pins.required(toolchain, locked.platform)
     met = []
@@ -107,7 +149,7 @@ def _pins(locked: Locked) -> list[Pin]:
 
 def say_what_is_unusual(locked: Locked) -> None:
     """The rules ask for less than `toolpin init` would have locked."""
-    toolchain = read_toolchain(locked)
+    toolchain = replace(read_toolchain(locked), nvcc_from=_nvcc_channel(locked))
     usual = pins.required(replace(toolchain, python="0"), locked.platform)
     odd = [
         f"`{pin}`".replace(" *`", "`")
