@@ -101,7 +101,13 @@ class Row:
         if self.is_wheel:  # The oldest wheels have no code for an H100.
             target = ["--gpu", "a100", "--cuda", self.cuda or ""]
         target += ["--nvcc-from", self.nvcc_from] if self.nvcc_from else []
-        return ["--torch", self.torch, "--torch-from", "pypi" if self.is_wheel else "conda", *target]
+        return [
+            "--torch",
+            self.torch,
+            "--torch-from",
+            "pypi" if self.is_wheel else "conda",
+            *target,
+        ]
 
 
 @dataclass
@@ -205,7 +211,11 @@ def check_extension(workspace: Trial, locked: dict[str, Any]) -> None:
         expected |= dict.fromkeys(("nvcc", "headers"), first * 1000 + second * 10)
     own = (str(workspace.root), locked["nvcc_from"] or str(workspace.root))
     foreign = [path for path in report["runtimes"] if not path.startswith(own)]
-    if foreign or report["runtimes"][1:] or any(report[name] != value for name, value in expected.items()):
+    if (
+        foreign
+        or report["runtimes"][1:]
+        or any(report[name] != value for name, value in expected.items())
+    ):
         raise Failure("extension", f"expected {expected}, got {report}")
 
 

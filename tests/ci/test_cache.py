@@ -138,11 +138,15 @@ def test_clean_keeps_what_is_needed_in_use_or_not_its_own(workspace):
     (cache(workspace) / "pkgs/linked-1.0-0").symlink_to(workspace.root / "outside")
 
     listed = workspace("cache", "clean", "--dry-run")
-    assert len(listed.stdout.splitlines()) == len(surplus)
+    # The channel's index is listed too, once it is some seconds old.
+    assert len([one for one in listed.stdout.splitlines() if "/repodata/" not in one]) == len(
+        surplus
+    )
     assert "Would free" in listed.stderr
     assert all(path.exists() for path in surplus)
     report = json.loads(workspace("cache", "clean", "--json").stdout)
-    assert report["freed_bytes"] == len(surplus)
+    indexes = sum(one["bytes"] for one in report["removed"] if "/repodata/" in one["path"])
+    assert report["freed_bytes"] == len(surplus) + indexes
     assert not any(path.exists() for path in surplus)
     assert all(path.exists() for path in spared)
     (cache(workspace) / "pkgs/linked-1.0-0").unlink()

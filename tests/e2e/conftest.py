@@ -100,4 +100,6 @@ def built_by_plain_pixi(pixi, real, source, tmp_path, outer_environment, hostile
         shutil.rmtree(colleague)
     assert result.returncode == 0, result.stderr
     report = json.loads(result.stdout.splitlines()[-1])
-    return report | {"own_runtimes": [path.startswith(str(colleague)) for path in report["runtimes"]]}
+    return report | {
+        "own_runtimes": [path.startswith(str(colleague)) for path in report["runtimes"]]
+    }

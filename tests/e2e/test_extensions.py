@@ -2,10 +2,6 @@
 
 import json
 import os
-import re
-import shutil
-import subprocess
-from pathlib import Path
 
 import pytest
 

@@ -139,7 +139,7 @@ def test_init_makes_the_folder_and_commands_find_it_from_below(project, channel)
     [
         (["--torch", "9.9"], 1, "has no torch 9.9", "toolpin init --torch 2.10"),
         (["-e", "new", "--torch", "9"], 1, "has no torch 9", "init -e new --torch 2.10"),
-        (["--torch", "2.13"], 1, "has no CUDA build", "--torch 2.13 --cpu"),
+        (["--torch", "2.13"], 1, "has no CUDA build", "--torch 2.13 --gpu h100 --torch-from pypi"),
         (["--torch", "new"], 2, "`new` is not a version of torch", "write a version"),
         (["--gpu", "h1000"], 2, "`h1000` is not a GPU", "did you mean `H100`"),
         (["--cpu", "--gpu", "a100"], 2, "cannot be combined", "leave one"),
@@ -178,7 +178,7 @@ def test_a_folder_that_is_no_channel(project, tmp_path):
         ("[tasks]", "[tasks", "line 8: not valid TOML"),
         ("[tasks]", "[tsaks]", "tsaks"),
         ("format = 1", "format = 1\ntorhc = '2'", "did you mean `torch`?"),
-        ("format = 1", "format = 2", "written by a newer toolpin"),
+        ("format = 1", "format = 99", "written by a newer toolpin"),
         ('default = ["toolchain"]', "default = 3", "default"),
     ],
 )

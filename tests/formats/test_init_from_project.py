@@ -21,7 +21,7 @@ dependencies:
 def init(project, channel):
     def arguments(name, text, encoding="utf-8"):
         (project.root / name).write_text(text, encoding)
-        return "init", "--from", name, "--channel", channel.url
+        return "init", "--from", name, "--channel", channel.url, "--torch-from", "conda"
 
     return arguments
 
@@ -48,6 +48,14 @@ def test_a_freeze_saved_by_powershell(project, init):
     assert "nvidia" not in project.manifest.read_text()
 
 
+def test_conda_serves_a_build_that_pytorchs_index_cannot(with_pypi):
+    nowhere = {"TOOLPIN_TORCH_INDEX": (with_pypi.root / "none").as_uri()}
+    (with_pypi.root / "requirements.txt").write_text("torch==2.5.1+cpu\n")
+    said = with_pypi("init", "--from", "requirements.txt", env=nowhere).stderr
+    assert "so torch comes from conda" in said
+    assert toolchain(with_pypi)["torch_from"] == "conda"
+
+
 def test_flags_go_before_the_file(project, init):
     project(*init("requirements.txt", "torch==2.5.1+cu118\n"), "--cuda", "12.6")
     chosen = toolchain(project)
@@ -60,9 +68,8 @@ def test_an_unreadable_line_writes_nothing(project, init):
     assert "`numpy==1.26`" in said
 
 
-def test_a_cuda_that_has_no_build_gives_way_to_its_major(project, channel):
-    (project.root / "requirements.txt").write_text("torch==2.10.0+cu128\n")
-    said = project("init", "-c", channel.url, "--from", "requirements.txt").stderr
+def test_a_cuda_that_has_no_build_gives_way_to_its_major(project, init):
+    said = project(*init("requirements.txt", "torch==2.10.0+cu128\n")).stderr
     assert "nothing fits the file's CUDA 12.8" in said
     assert json.loads(project("info", "--json").stdout)["toolchain"]["torch_cuda"] == "12.9"
 
@@ -75,6 +82,7 @@ def test_of_lines_with_markers_the_chosen_pythons_counts(project, tmp_path):
         "numpy==1.26.4; python_version < '3.12'\n"
         "numpy==2.2.1; python_version >= '3.12'\n"
     )
-    said = project("init", "-c", channel.url, "--from", "requirements.txt").stderr
+    flags = ("-c", channel.url, "--from", "requirements.txt", "--torch-from", "conda")
+    said = project("init", *flags).stderr
     assert "it is not for Python 3.11" in " ".join(said.split())
     assert "/numpy-1.26.4-" in project.lock.read_text()

@@ -1,21 +1,18 @@
 """PyPI packages, with a real Python and setuptools, a made-up toolchain and a local index."""
 
 import hashlib
-import io
 import json
 import re
 import shutil
-import tarfile
-import zipfile
 from pathlib import Path
 
 import pytest
 from support.channel import Channel, Package, standard_packages
 from support.index import publish, sdist, wheel
 from support.server import serve
+from support.wheels import follow, from_pypi
 
-from toolpin.resolver.pins import TOOL_EXTRAS
-from toolpin.resolver.sources.conda import CUDA_EXTRAS
+from toolpin.resolver.sources.conda import CUDA_EXTRAS, TOOL_EXTRAS
 
 pytestmark = [pytest.mark.e2e, pytest.mark.xdist_group("pypi")]
 
@@ -56,6 +53,8 @@ def index(tmp_path_factory):
             wheel("picky", "1.0", ["left-pad<2"]),
             wheel("legacy", "1.0", ["torch<2.6"]),
             wheel("bundler", "1.0", ["nvidia-cublas-cu12"]),
+            wheel("rotten", "1.0", day="2024-01-01"),
+            sdist("rotten", "2.0", {"setup.py": "raise SystemExit('it rots')"}, day="2025-06-01"),
             sdist("compiled", "1.0", {"setup.py": SETUP.format(name="compiled")}),
         ],
     )
@@ -150,6 +149,15 @@ def test_source_packages_are_built_by_each_toolchain_for_itself(workspace):
     assert built() == {"conda, gcc 14.3.0, 8.0, True"}
     workspace("init", "--gcc", "13")
     assert built() == {"conda, gcc 13.3.0, 8.0, True"}
+
+
+def test_an_old_file_that_fails_is_offered_its_day(workspace):
+    (workspace.root / "requirements.txt").write_text("plain==1.0\nrotten\n")
+    said = workspace.refuses("init", "--from", "requirements.txt")
+    assert "it rots" in said
+    assert "--as-of 2025-01-02" in said
+    follow(workspace, said)
+    assert from_pypi(workspace)["rotten"] == "1.0"
 
 
 def test_a_local_package_gets_its_build_backend(workspace):

@@ -40,7 +40,9 @@ def test_a_folder_that_is_no_toolkit(with_pypi, tmp_path):
 
 @pytest.mark.e2e
 def test_a_toolkit_on_the_machine_is_offered_and_recorded(with_pypi, cuda_11, tmp_path):
-    said = with_pypi.refuses("init", "--gpu", "v100", "--driver", "515.86.01", env={"CUDA_HOME": cuda_11})
+    said = with_pypi.refuses(
+        "init", "--gpu", "v100", "--driver", "515.86.01", env={"CUDA_HOME": cuda_11}
+    )
     assert f"--nvcc-from {cuda_11}" in said
     with_pypi.adopt("torch==2.0.1\nnumpy\n", "--nvcc-from", cuda_11)
     chosen = toolchain(with_pypi)

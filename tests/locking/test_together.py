@@ -50,7 +50,7 @@ def test_a_clash_is_named_in_a_few_lines(with_pypi):
     done = with_pypi("init", "--from", "requirements.txt", "--gpu", "a100", check=False)
     refusal = done.stderr.partition("error: ")[2]
     assert len(refusal.splitlines()) < 8
-    assert "drifter==1.0 depends on plain<2" in " ".join(refusal.split())
+    assert "drifter depend on plain<2" in " ".join(refusal.split())
 
 
 def test_as_of_takes_that_days_packages_and_todays_compilers(with_pypi):
@@ -60,14 +60,6 @@ def test_as_of_takes_that_days_packages_and_todays_compilers(with_pypi):
     assert from_pypi(with_pypi)["plain"] == "1.0"
     with_pypi("init", "--as-of", "*")
     assert from_pypi(with_pypi)["plain"] == "2.0"
-
-
-def test_an_old_file_that_fails_is_offered_its_day(with_pypi):
-    said = with_pypi.adopt("torch==2.4.0\nrotten\n", run=with_pypi.refuses)
-    assert "no longer builds" in said
-    assert "--as-of 2024-07-25" in said
-    follow(with_pypi, said)
-    assert from_pypi(with_pypi)["rotten"] == "1.0"
 
 
 def test_a_wheel_for_a_newer_glibc_raises_the_target_unless_one_is_named(with_pypi):

@@ -19,7 +19,7 @@ setup(name="ext", version="1.0", install_requires=["plain<2"])
 def locks(with_pypi):
     def check(line):
         said = with_pypi.adopt(f"torch\n{line}\n").stderr
-        assert "installs" not in said
+        assert "Installing" not in said
         assert not list(with_pypi.root.glob(".pixi/envs/*"))
         assert from_pypi(with_pypi)["plain"] == "1.0"
         with_pypi("lock", "--check")

@@ -171,15 +171,18 @@ def check_choice(choice, request, world, channels):
 
 def check_hint(hint, world, channels):
     """Each command in a hint works, and locks what the hint says that it locks."""
-    for flags, promise in re.findall(r"`toolpin init([^`]*)`(?: locks ([^;]*))?", hint):
+    for flags, promise in re.findall(r"`toolpin init([^`]*)`(?: locks (.*))?", hint):
         values = {}
         for flag in " ".join(["", *shlex.split(flags)]).split(" --")[1:]:
             name, _, value = flag.partition(" ")
             values[name] = value or True
         request = parse_request(values)
         choice = reasons.choose(Resolver(channels, world.others), request)
-        check_choice(choice, request, world, channels)
-        assert promise in ("", reasons.headline(choice.toolchain))
+        if request.torch_from:  # The channel knows nothing of PyTorch's wheels.
+            assert not rules.errors(choice.toolchain, request.target(PLATFORM))
+        else:
+            check_choice(choice, request, world, channels)
+        assert promise in ("", choice.toolchain.headline)
         event("a hint was followed")
 
 

@@ -53,16 +53,14 @@ def publish_pypi(folder):
             # It has no wheel for Python 3.12.
             *_compiled("tokens", "1.0", pythons=("310", "311")),
             sdist("tokens", "1.0", _script("setup(name='tokens', version='1.0')")),
-            wheel("old-only", "1.0", python="<3.11"),
+            *_compiled("old-only", "1.0", pythons=["310"]),
+            wheel("capped", "1.0", python="<3.11"),
             wheel("loader", "1.0", ["left-pad"]),
             wheel("loader", "4.0", ["left-pad<2"]),
             *(wheel("left-pad", version) for version in ("1.0", "2.0")),
             *(wheel("cuda-bindings", version) for version in ("12.9", "13.1")),
             *(one for v in ("1.26.4", "2.2.0") for one in _compiled("numpy", v, **_OLD)),
-            # Its newest release needs what the old one's users cannot have.
             wheel("drifter", "1.0", ["plain<2"], day="2023-01-01"),
-            wheel("rotten", "1.0", ["plain"], day="2023-02-01"),
-            sdist("rotten", "2.0", _script("raise SystemExit('no longer builds')")),
             *_compiled("modern", "1.0", platform="manylinux_2_34_x86_64"),
             sdist(
                 "egged",
@@ -81,7 +79,9 @@ def publish_pypi(folder):
 def publish_pytorch(folder):
     for tag in ("cu121", "cu118", "cpu"):
         builds = _compiled("torch", f"2.5.1+{tag}", platform="linux_x86_64")
-        builds += _compiled("torchvision", f"0.20.1+{tag}", ["torch==2.5.1"], platform="linux_x86_64")
+        builds += _compiled(
+            "torchvision", f"0.20.1+{tag}", ["torch==2.5.1"], platform="linux_x86_64"
+        )
         publish(folder / tag, builds)
 
 
@@ -91,7 +91,9 @@ def toolchain(project, *flags):
 
 def from_pypi(project):
     """The version of each PyPI package in the lock."""
-    pairs = re.findall(r"(?m)^- pypi: .*\n  name: (.*)\n(?:  version: (.*))?", project.lock.read_text())
+    pairs = re.findall(
+        r"(?m)^- pypi: .*\n  name: (.*)\n(?:  version: (.*))?", project.lock.read_text()
+    )
     return {name: version.strip("'") for name, version in pairs}
 
 

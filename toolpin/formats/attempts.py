@@ -1,5 +1,6 @@
 """What `toolpin init` tries, in order, and what it offers when nothing locks."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -83,10 +84,12 @@ def newer_glibc(error: ToolpinError, flags: Request) -> str | None:
     return needed if needed and release(needed) <= release(detect.glibc() or "0") else None
 
 
-def earlier_day(project: Project) -> Offer | None:
+def earlier_day(project: Project, torch: str | None) -> Offer | None:
     """For an old file: the day after the newest of its pinned releases came out."""
+    pinned = re.fullmatch(r"=*(\d+\.\d+\.\d+)(\.\*)?", torch or "")
     with suppress(ToolpinError):
-        if (newest := project.newest_pin()) and newest < datetime.now(timezone.utc) - _OLD:
+        newest = project.newest_pin(pinned[1] if pinned else None)
+        if newest and newest < datetime.now(timezone.utc) - _OLD:
             day = Request(as_of=str(newest.date() + timedelta(days=1)))
             return Offer(day, "{} takes the packages as they were when the file was written")
     return None

@@ -128,10 +128,11 @@ class _Init:
         is_clash = isinstance(error, Refusal | BuildFailed) or attempts.is_final(error)
         if draft and self.given and is_clash and not flags.as_of:
             platform = (*flags.platform, *draft.platforms(self.environment))[0]
-            project = Project(
-                self.workspace, draft, draft.features(self.environment), platform, flags
-            )
-            more = [*filter(None, [attempts.earlier_day(project)])]
+            ours = tool_table.feature_name(self.environment)
+            features = [one for one in draft.features(self.environment) if one != ours]
+            project = Project(self.workspace, draft, features, platform, flags)
+            torch = flags.torch or (self._adopted(WHEEL_TORCH) or Adopted()).request.torch
+            more = [*filter(None, [attempts.earlier_day(project, torch)])]
         return attempts.with_working_offers(error, more, flags, locks)
 
     def _adopted(self, source: str) -> Adopted | None:

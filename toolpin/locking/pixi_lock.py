@@ -16,7 +16,6 @@ from toolpin.workspace.model import Workspace
 def _reading(workspace: Workspace, manifest: Manifest, lock: Lock | None) -> Iterator[Pixi]:
     """pixi for commands that only read `manifest` and `lock`."""
     pixi = workspace.pixi(manifest.channels(DEFAULT))
-    # In place where possible: through the copy's links, pixi takes a local package for another.
     is_saved = workspace.manifest_path.exists() and manifest.text == workspace.manifest.text
     if is_saved and lock in (None, workspace.lock) and not workspace.marked_files():
         yield pixi
@@ -56,4 +55,4 @@ def by_pixi(
             pixi.require_safe_path(manifest.name)
             console.note("pixi installs a temporary environment, to read a source package")
             pixi.lock(command, variables, may_install=True)
-        return scratch_workspace.written_lock(manifest, pixi.manifest.parent)
+        return scratch_workspace.written_lock(manifest, pixi.manifest.parent, start)

@@ -46,7 +46,8 @@ def lock_for(workspace: Workspace, manifest: Manifest, update: Update | None) ->
         return present
     require_online()
     with console.progress("Locking"):
-        if pypi_requirements.environments_using(manifest):
+        had_pypi = present and any(locked.pypi for locked in present.all())
+        if had_pypi or pypi_requirements.environments_using(manifest):
             text = _with_pypi(workspace, manifest, update)
         else:
             start = present.text if present else None

@@ -96,11 +96,11 @@ class _Chooser:
             try:
                 answer = self._resolve(python, torches)
             except UvError as error:
-                if not error.is_clash or not (self.is_wheel or error.blames_python):
+                if not error.is_clash:
                     raise
-                if error.blames_python:
+                if error.blames_python or not self.is_wheel:
                     errors.append(error)
-                else:
+                if not error.blames_python:
                     hopeless.update(torches)
                 needed = needed or self._without_rules(python, errors)
                 continue

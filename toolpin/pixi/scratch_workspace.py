@@ -5,7 +5,7 @@ import hashlib
 import os
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -22,6 +22,7 @@ from toolpin.pixi.run import Pixi
 
 FOLDER = "toolpin-stage"
 _LOCAL_PACKAGE = re.compile(r"""^( *- conda: )(["']?/.*)$""", re.MULTILINE)
+_PYPI_PATH = re.compile(r"^( *- pypi: )(?!.*://)(.*)$", re.MULTILINE)
 _LOCAL_WHEEL = re.compile(r"""^( *- pypi: )(["']?\.\./.*)$""", re.MULTILINE)
 
 
@@ -46,6 +47,7 @@ def copy_of(pixi: Pixi, manifest: Manifest, lock: str | None) -> Iterator[Pixi]:
         name_map.ensure(manifest, scratch)
         if lock:
             text = _relocated(lock, manifest, manifest.root, scratch)
+            text = _replaced_paths(text, _real_paths(lock, scratch))
             (scratch / "pixi.lock").write_text(text, "utf-8")
         try:
             yield replace(pixi, manifest=scratch / manifest.path.name)
@@ -61,11 +63,36 @@ def is_left_in(lock: str) -> bool:
     return f"/{FOLDER}/" in lock
 
 
-def written_lock(manifest: Manifest, scratch: Path) -> str:
-    """The lock in `scratch`, as pixi would have written it in the workspace itself."""
+def written_lock(manifest: Manifest, scratch: Path, start: str | None) -> str:
+    """The lock that pixi made of `start` in `scratch`, as it would be in the workspace itself."""
     text = _relocated((scratch / "pixi.lock").read_text("utf-8"), manifest, scratch, manifest.root)
+    real = _real_paths(start or "", scratch)
+    text = _replaced_paths(text, {absolute: relative for relative, absolute in real.items()})
     text = _LOCAL_WHEEL.sub(functools.partial(_from_root, scratch, manifest.root), text)
     return text.replace(_url(scratch), _url(manifest.root))
+
+
+def _real_paths(lock: str, scratch: Path) -> dict[str, str]:
+    """The absolute path of each local package that the copy reaches through a link.
+
+    Workaround: pixi resolves the links in the manifest's path and not in the lock's, and then
+    takes them for two packages. No fix is known.
+    """
+    places = {str(yaml.safe_load(line[2])) for line in _PYPI_PATH.finditer(lock)}
+    real = {place: os.path.realpath(scratch / place) for place in places}
+    return {
+        place: path
+        for place, path in real.items()
+        if not os.path.isabs(place) and path != os.path.normpath(scratch / place)
+    }
+
+
+def _replaced_paths(lock: str, new: Mapping[str, str]) -> str:
+    def replaced(line: re.Match[str]) -> str:
+        place = str(yaml.safe_load(line[2]))
+        return line[1] + _scalar(new[place]) if place in new else line[0]
+
+    return _PYPI_PATH.sub(replaced, lock) if new else lock
 
 
 def _from_root(scratch: Path, root: Path, line: re.Match[str]) -> str:

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 from collections import Counter
 from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -30,7 +31,7 @@ from toolpin.toolchain.request import PORTABLE_GLIBC, Request
 from toolpin.workspace.model import Workspace
 
 _MOST_SOURCE_RELEASES = 4
-"""After this many source releases of one package, uv is only given those that have a wheel."""
+"""After this many source releases of one package, uv first tries only those with a wheel."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,8 @@ class Project:
         # A folder has no version that others could insist on.
         overrides += (f"{name}==0" for name, (found, _) in placed.items() if not found.version)
         query = Query(
-            [*terms.requirements, *(_as_requirement(one) for one in wanted)],
+            # uv gives way on later requirements first, so a package's newest release decides torch.
+            [*(_as_requirement(one) for one in wanted), *terms.requirements],
             terms.python,
             self.platform,
             self.glibc,
@@ -113,7 +115,7 @@ class Project:
             stubs=stubs,
             preferred=terms.preferred,
         )
-        read, only_wheels = Counter[str](), [*terms.only_wheels]
+        read, only_wheels, most = Counter[str](), [*terms.only_wheels], _MOST_SOURCE_RELEASES
         while True:
             known = [*self.sources.known_releases(), *self._guessed]
             query = replace(query, known=known, settings=self._settings(only_wheels))
@@ -121,13 +123,16 @@ class Project:
                 releases = self.workspace.uv.resolve(query, is_repeat=is_repeat)
             except UvError as error:
                 unbuilt = error.unbuilt
+                if error.is_clash and len(only_wheels) > len(terms.only_wheels):
+                    only_wheels, most = [*terms.only_wheels], sys.maxsize
+                    continue
                 if not unbuilt or unbuilt in [(one.name, one.version) for one in known]:
                     raise _with_reasons(error, terms) from None
                 if not (found := self.sources.of_release(*unbuilt)):
                     raise
                 self._guessed += [found] if found.name in self.sources.unread else []
                 read[found.name] += 1
-                only_wheels += [found.name] if read[found.name] >= _MOST_SOURCE_RELEASES else []
+                only_wheels += [found.name] if read[found.name] >= most else []
             else:
                 placed = {name: one for name, one in placed.items() if name in releases}
                 return Answer({n: r for n, r in releases.items() if n not in placed}, placed, known)
@@ -176,19 +181,21 @@ class Project:
         [release] = self.workspace.uv.resolve(query).values()
         return release
 
-    def newest_pin(self) -> datetime | None:
-        """When the newest of the releases that the manifest pins came out."""
-        pins = [str(one.requirement) for one in self.wanted if one.is_pinned]
-        known = [
-            Metadata(one.name, str(one.requirement.specifier).lstrip("="))
-            for one in self.wanted
-            if one.is_pinned
-        ]
-        query = Query(
-            pins, "3.15", None, settings=self._settings() | {"no-deps": True}, known=known
-        )
-        releases = self.workspace.uv.resolve(query).values() if pins else ()
-        return max(filter(None, (one.uploaded for one in releases)), default=None)
+    def newest_pin(self, torch: str | None) -> datetime | None:
+        """When the newest of the pinned releases came out. `torch` is a pinned version."""
+        pinned = (one for one in self.wanted if one.is_pinned)
+        pins = {one.name: str(one.requirement.specifier).lstrip("=") for one in pinned}
+        pins |= {"torch": torch} if torch else {}
+        asked = [f"{name}=={version}" for name, version in pins.items()]
+        known = [Metadata(name, version) for name, version in pins.items() if "*" not in version]
+        settings = self._settings() | {"no-deps": True}
+        # uv lists only the releases that have a file for this Python or a later one.
+        for python in ("3.13", "3.10", "3.7") if pins else ():
+            with suppress(UvError):
+                query = Query(asked, python, None, settings=settings, known=known)
+                releases = self.workspace.uv.resolve(query).values()
+                return max(filter(None, (one.uploaded for one in releases)), default=None)
+        return None
 
     def described(self, answer: Answer, release: Release) -> Metadata | None:
         """The metadata with which uv has resolved `release`."""

@@ -11,7 +11,6 @@ from toolpin.toolchain.model import Toolchain
 from toolpin.toolchain.packages import PackageSet, Pin
 from toolpin.toolchain.versions import minor
 
-TOOL_EXTRAS = ("cmake", "make")
 _TOOLKIT_PARTS = ("cuda-cudart", "cuda-cudart-static", "cuda-cccl")
 """In NVIDIA's channel, nvcc does not depend on these. They must still be of its release."""
 _SHAPES_A_BINARY = re.compile(
@@ -37,7 +36,7 @@ def required(toolchain: Toolchain, platform: str) -> list[Pin]:
         found += (Pin(name, f"=={toolchain.gcc}") for name in (f"gxx_{platform}", "gxx"))
     if toolchain.python:
         found.append(Pin("python", f"{toolchain.python}.*"))
-        found += [*source.python_tools(toolchain)[0], Pin("ninja")]
+        found += [*source.build_tools(toolchain)[0], Pin("ninja")]
     if toolchain.sysroot:
         found.append(Pin(f"sysroot_{platform}", f"{minor(toolchain.sysroot)}.*"))
     return found
@@ -49,7 +48,7 @@ def extras(toolchain: Toolchain) -> list[Pin]:
     cuda = source.cuda_extras(toolchain) if toolchain.nvcc and not toolchain.nvcc_folder else []
     if cuda and toolchain.nvcc_from:
         cuda = [_beside_nvcc(pin, toolchain) for pin in (*map(Pin, _TOOLKIT_PARTS), *cuda)]
-    return [*cuda, *source.python_tools(toolchain)[1], *map(Pin, TOOL_EXTRAS)]
+    return [*cuda, *source.build_tools(toolchain)[1]]
 
 
 def _beside_nvcc(pin: Pin, toolchain: Toolchain) -> Pin:

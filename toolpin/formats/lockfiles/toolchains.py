@@ -9,13 +9,13 @@ from toolpin.errors import ToolpinError, UsageError
 from toolpin.formats.lockfiles import graph
 from toolpin.host import cuda_toolkit
 from toolpin.lockfile import document
-from toolpin.resolver.sources.pypi import PINNED
-from toolpin.toolchain.model import Toolchain
 from toolpin.lockfile.model import Locked
 from toolpin.manifest import presets
 from toolpin.resolver import pins
 from toolpin.resolver.pins import read_toolchain
 from toolpin.resolver.search import Choice
+from toolpin.resolver.sources.pypi import PINNED
+from toolpin.toolchain.model import Toolchain
 from toolpin.toolchain.packages import Pin
 from toolpin.toolchain.request import PLATFORMS, PORTABLE_GLIBC, Request
 from toolpin.toolchain.versions import major, minor, release, satisfies
@@ -54,7 +54,9 @@ def find(parts: list[Locked], asked: Request) -> Found:
             f"`{parts[0].environment}` has a CUDA torch on one platform and a CPU torch on another",
             hint=f"recreate one of them, as with `--platform {parts[0].platform}`",
         )
-    request = asked if any(is_cuda) else replace(asked.without(*_TARGET, "cuda", "nvcc_from"), cpu=True)
+    request = (
+        asked if any(is_cuda) else replace(asked.without(*_TARGET, "cuda", "nvcc_from"), cpu=True)
+    )
     request = replace(
         request,
         glibc=_glibc(parts, asked),
@@ -95,7 +97,9 @@ def _toolchain(locked: Locked, request: Request) -> Toolchain:
 def choices(found: Found, parts: list[Locked]) -> dict[str, Choice]:
     toolchains = {one.platform: _toolchain(one, found.request) for one in parts}
     return {
-        platform: Choice(one, found.pins[platform], [], [], one, pypi_pins=found.pypi_pins[platform])
+        platform: Choice(
+            one, found.pins[platform], [], [], one, pypi_pins=found.pypi_pins[platform]
+        )
         for platform, one in toolchains.items()
     }
 
@@ -104,7 +108,9 @@ def require_applicable(asked: Request, parts: list[Locked]) -> None:
     given = [name for name in (*_TARGET, "cuda", "nvcc_from") if getattr(asked, name)]
     if given and not any(read_toolchain(one).torch_cuda for one in parts):
         flag = f"--{given[0].replace('_', '-')}"
-        raise UsageError(f"the lock has a CPU torch, so `{flag}` does not apply", hint="leave it out")
+        raise UsageError(
+            f"the lock has a CPU torch, so `{flag}` does not apply", hint="leave it out"
+        )
 
 
 def _glibc(parts: list[Locked], asked: Request) -> str | None:

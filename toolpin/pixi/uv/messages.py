@@ -7,6 +7,8 @@ from packaging.utils import canonicalize_name
 from toolpin import console
 from toolpin.errors import ToolpinError, network_hint
 
+PROJECT = "the-project"
+"""The name under which uv gets the requirements."""
 _LONGEST_SENTENCE = 400
 
 
@@ -38,6 +40,7 @@ class UvError(ToolpinError):
     def clash(self) -> list[str]:
         """The first and the last step of uv's proof, without its long lists of versions."""
         proof = self.output.partition("cause: ")[2].partition("hint:")[0]
+        proof = proof.replace(f"{PROJECT} depends on", "the project requires")
         proof = re.sub(r"(?:\n\s+[\w.\[\]-]+ ?[<>=!~][^\s]*(?:, ?\S+)*(?=\n))+", " ...", proof)
         steps = re.split(r"(?<=[.)]) (?=And because|Because)", " ".join(proof.split()))
         kept = [steps[0], *steps[1:-1][-1:], *steps[1:][-1:]]

@@ -16,7 +16,7 @@ from uv import find_uv_bin
 from toolpin import folders, toml
 from toolpin.host import clean_env, process
 from toolpin.network.connection import Connection, require_online, timeout
-from toolpin.pixi.uv.messages import UvError
+from toolpin.pixi.uv.messages import PROJECT, UvError
 from toolpin.pixi.uv.model import File, Metadata, Query, Release
 from toolpin.toolchain.versions import release
 
@@ -90,7 +90,7 @@ class Uv:
                 for name, url in query.indexes.items()
             ],
         }
-        project = {"name": "the-project", "version": "0", "dependencies": list(query.requirements)}
+        project = {"name": PROJECT, "version": "0", "dependencies": list(query.requirements)}
         stubs = (_stub_file(one.name, one.version) for one in query.stubs)
         preferred = [
             {"name": name, "version": version, "wheels": [_stub_wheel(name, version)]}

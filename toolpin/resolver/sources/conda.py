@@ -18,6 +18,7 @@ CUDA_EXTRAS = (
     *("cuda-profiler-api", "cuda-cuobjdump"),
 )
 """What rarer torch headers and torch's CMake package use."""
+TOOL_EXTRAS = ("cmake", "make")
 SECOND_COPY = "second-copy"
 """The cause of a finding about a PyPI package that repeats a conda package."""
 
@@ -49,9 +50,10 @@ class CondaSource:
     def pypi_pins(self, toolchain: Toolchain, platform: str) -> dict[str, str]:
         return {}
 
-    def python_tools(self, toolchain: Toolchain) -> tuple[list[Pin], list[Pin]]:
+    def build_tools(self, toolchain: Toolchain) -> tuple[list[Pin], list[Pin]]:
         known = facts.torch(toolchain.torch or "")
-        return [Pin("setuptools", known.setuptools if known else "*")], [Pin("pip"), Pin("wheel")]
+        setuptools = Pin("setuptools", known.setuptools if known else "*")
+        return [setuptools], [*map(Pin, ("pip", "wheel", *TOOL_EXTRAS))]
 
     def cuda_pins(self, toolchain: Toolchain) -> list[Pin]:
         return [*map(Pin, CUDA_HEADERS)]

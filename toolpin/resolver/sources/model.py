@@ -24,8 +24,8 @@ class TorchSource(Protocol):
     def pypi_pins(self, toolchain: Toolchain, platform: str) -> dict[str, str]:
         """The PyPI dependencies that belong to a toolchain, as specifiers by name."""
 
-    def python_tools(self, toolchain: Toolchain) -> tuple[list[Pin], list[Pin]]:
-        """The Python build tools from conda: those that are needed, and the useful ones."""
+    def build_tools(self, toolchain: Toolchain) -> tuple[list[Pin], list[Pin]]:
+        """The build tools from conda: those that are needed, and the useful ones."""
 
     def cuda_pins(self, toolchain: Toolchain) -> list[Pin]:
         """The dependencies that give the CUDA headers that torch's headers include."""

@@ -41,8 +41,9 @@ class PypiSource:
             **dict.fromkeys(["pip", "wheel", *(OLD_HEADERS if lacks_headers else ())], "*"),
         }
 
-    def python_tools(self, toolchain: Toolchain) -> tuple[list[Pin], list[Pin]]:
-        return [], []
+    def build_tools(self, toolchain: Toolchain) -> tuple[list[Pin], list[Pin]]:
+        # No CMake: it takes 100 MB, and a package that needs it gets it as a build requirement.
+        return [], [Pin("make")]
 
     def cuda_pins(self, toolchain: Toolchain) -> list[Pin]:
         return [Pin("cuda-cudart-dev")]
