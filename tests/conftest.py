@@ -178,7 +178,7 @@ def indexes(tmp_path_factory):
 
 @pytest.fixture
 def with_pypi(project, indexes):
-    """`project`, with a manifest that names the made-up channel and indexes and has no toolchain."""
+    """`project`, with a manifest that names the made-up channel and indexes, and no toolchain."""
     project.variables["TOOLPIN_TORCH_INDEX"] = f"{indexes.url}/whl"
     project.manifest.write_text(
         f'[workspace]\nchannels = ["{indexes.channel.url}"]\nplatforms = ["linux-64"]\n\n'

@@ -24,8 +24,8 @@ ELSEWHERE = {
     r"^scripts/test": "this very run",
     r"^scripts/demo|(pip|uv tool) install .*\.$|wheels": "tests/e2e/test_installers.py",
     r"^pip install .*dist/": "tests/kernels/test_commands.py",
-    r"^toolpin add --pypi|--with ": "tests/cli/test_pypi.py",
-    r"conda-lock install|micromamba create": "tests/cli/test_export.py",
+    r"^toolpin add --pypi|--with |--torch-from pypi": "tests/install/test_pypi.py, tests/pypi",
+    r"conda-lock install|micromamba create": "tests/formats/test_export.py",
     r"benchmarks[/.]": "nowhere: these take an hour",
 }
 # A full benchmark takes a minute, so each one gets a small case. `python` is the environment's.

@@ -5,6 +5,8 @@ import json
 import pytest
 from support.channel import Channel, Package, standard_packages
 
+from toolpin.formats import projects
+
 ENVIRONMENT = """\
 channels: [pytorch, nvidia, defaults]
 dependencies:
@@ -86,3 +88,9 @@ def test_of_lines_with_markers_the_chosen_pythons_counts(project, tmp_path):
     said = project("init", *flags).stderr
     assert "it is not for Python 3.11" in " ".join(said.split())
     assert "/numpy-1.26.4-" in project.lock.read_text()
+
+
+def test_a_withdrawn_torchvision_gives_way_to_its_second_release(tmp_path):
+    (file := tmp_path / "requirements.txt").write_text("torch==2.0.0\ntorchvision==0.15.0\n")
+    adopted = projects.read_project(file, file.read_bytes(), tmp_path, tmp_path, "pypi")
+    assert adopted.pypi == ["torchvision==0.15.1"]

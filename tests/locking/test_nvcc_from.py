@@ -1,11 +1,16 @@
 """CUDA 11, with nvcc from a toolkit on the machine or from another channel."""
 
 import json
+import shlex
 
 import pytest
 from support.channel import Channel, Package, program
 from support.server import serve
 from support.wheels import follow, from_pypi, toolchain
+
+from toolpin.diagnose import remedy
+from toolpin.toolchain.arch import parse_archs
+from toolpin.toolchain.model import Target
 
 OLD = ("init", "--torch", "2.0.1", "--torch-from", "pypi", "--gpu", "a100")
 
@@ -54,3 +59,11 @@ def test_a_toolkit_on_the_machine_is_offered_and_recorded(with_pypi, cuda_11, tm
     assert "`--nvcc-from DIR`" in with_pypi.refuses(*restore)
     with_pypi(*restore, "--nvcc-from", cuda_11)
     assert json.loads(with_pypi("info", "--json", cwd=there).stdout)["toolchain"] == chosen
+
+
+@pytest.mark.e2e
+def test_advice_for_an_old_driver_uses_the_machines_toolkit(with_pypi, cuda_11, monkeypatch):
+    target = Target(driver="515.86.01", archs=parse_archs(["7.0"]))
+    monkeypatch.setenv("CUDA_HOME", str(cuda_11))
+    with_pypi(*shlex.split(remedy.init_line(target))[1:])
+    assert toolchain(with_pypi)["torch_cuda"].startswith("11.")

@@ -102,3 +102,8 @@ def test_a_pyproject_with_pixis_tables_is_locked_with_its_own_requirements(with_
 def test_a_pyproject_that_says_little_still_gives_the_torch(with_pypi, text):
     with_pypi.adopt(text, name="pyproject.toml")
     assert toolchain(with_pypi)["torch"] == "2.4.0"
+
+
+def test_a_source_package_with_many_releases_decides_torch(with_pypi):
+    with_pypi.adopt("torch\nframework\n")
+    assert (from_pypi(with_pypi)["framework"], toolchain(with_pypi)["torch"]) == ("0.6", "2.5.1")

@@ -14,6 +14,7 @@ _TORCHES = {
     "2.5.1": ("12.4", "2024-10-29"),
     "2.10.0": ("12.8", "2026-01-21"),
 }
+_FRAMEWORK = "setup(name='framework', version='0.{}', install_requires=['torch{}'])"
 _OLD = {"day": "2022-01-01"}
 
 
@@ -55,6 +56,10 @@ def publish_pypi(folder):
             sdist("tokens", "1.0", _script("setup(name='tokens', version='1.0')")),
             *_compiled("old-only", "1.0", pythons=["310"]),
             wheel("capped", "1.0", python="<3.11"),
+            *(
+                sdist("framework", f"0.{n}", _script(_FRAMEWORK.format(n, "<2.6" * (n > 0))))
+                for n in range(7)
+            ),
             wheel("loader", "1.0", ["left-pad"]),
             wheel("loader", "4.0", ["left-pad<2"]),
             *(wheel("left-pad", version) for version in ("1.0", "2.0")),

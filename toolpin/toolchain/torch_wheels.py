@@ -68,6 +68,11 @@ def read(version: str, platform: str, requires: Iterable[str] = ()) -> TorchBuil
     return TorchBuild(public, cuda, cxx11_abi=release(public) >= (2, 7), tag=tag)
 
 
+def as_released(requirement: str) -> str:
+    """`requirement`, or the one for the release that replaced a withdrawn one."""
+    return str(_data()["released-again"].get(requirement, requirement))
+
+
 def python_rank(series: str) -> tuple[bool, int]:
     """Sorts the usual Python first, then the older ones from the newest, then the newer ones."""
     distance = release(series)[1] - release(_data()["usual-python"])[1]

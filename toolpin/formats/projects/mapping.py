@@ -8,7 +8,7 @@ from packaging.utils import canonicalize_name
 
 from toolpin.formats.projects import markers, names, request
 from toolpin.formats.projects.model import CPU, Adopted, Build, Project, Want, Weight, add_once
-from toolpin.toolchain import packages
+from toolpin.toolchain import packages, torch_wheels
 from toolpin.toolchain.model import WHEEL_TORCH
 from toolpin.toolchain.request import parse_request
 from toolpin.toolchain.versions import as_specifier
@@ -92,8 +92,9 @@ def _add_companion(project: Project, name: str, wants: list[Want]) -> None:
         for want in wants:
             version = request.public_version(want)
             version = re.sub(r"^(\d+\.\d+\.\d+)\.\*$", r"==\1", version) if want.conda else version
-            add_once(project.result.pypi, text := f"{name}{as_specifier(version)}")
-            if want.conda or version != want.version or want.changed:
+            text = torch_wheels.as_released(f"{name}{as_specifier(version)}")
+            add_once(project.result.pypi, text)
+            if want.conda or text != f"{name}{want.version}" or want.changed:
                 project.map(want.line, f"{text}, matched to torch")
         return
     is_pinned = bool(re.match(r"(==)?\d+\.\d", asked.torch or ""))
