@@ -22,6 +22,14 @@ def test_a_refusal_names_the_flag_and_the_nearest_cuda_12(with_pypi):
     assert (toolchain(with_pypi)["torch"], toolchain(with_pypi)["nvcc"][:2]) == ("2.5.1", "12")
 
 
+def test_a_conda_file_that_needs_cuda_11_is_told_so(with_pypi):
+    text = "dependencies:\n- pytorch=2.0.1\n- torchvision\n"
+    said = with_pypi.adopt(text, name="environment.yml", run=with_pypi.refuses)
+    assert "no nvcc before 12.0" in said
+    assert "--nvcc-from" in said
+    assert "--cpu" not in said
+
+
 def test_a_channel(with_pypi, tmp_path):
     files = {"bin/nvcc": program("nvcc 11.8"), "nvvm/bin/cicc": ""}
     packages = [

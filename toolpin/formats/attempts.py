@@ -78,6 +78,17 @@ def is_final(error: ToolpinError) -> bool:
     return isinstance(error, UvError) and error.is_clash and not error.lacks_torch
 
 
+def reported(errors: dict[Attempt, ToolpinError], file: Request) -> ToolpinError:
+    """The first error. For a file's torch, that of the wheels: they have every release."""
+    refusals = (
+        error
+        for attempt, error in errors.items()
+        if file.torch and attempt.source == WHEEL_TORCH and isinstance(error, Refusal)
+    )
+    first = next(iter(errors.values()))
+    return next(refusals, first) if isinstance(first, Refusal) else first
+
+
 def newer_glibc(error: ToolpinError, flags: Request) -> str | None:
     """The glibc that a wheel needs, if the user has named none and this machine has it."""
     needed = error.glibc_needed if isinstance(error, UvError) and not flags.glibc else None

@@ -93,7 +93,7 @@ class _Init:
     def first_that_locks(self, flags: Request) -> tuple[Draft, Lock, list[str]]:
         """The manifest, its lock, and the messages that belong to them."""
         file = self._adopted(CONDA_TORCH) or Adopted()
-        saved, errors = self.workspace.manifest, []
+        saved, errors = self.workspace.manifest, {}
         for attempt in attempts.plan(
             saved, self.environment, flags, file.request, file.is_pip_style
         ):
@@ -109,10 +109,10 @@ class _Init:
                     return draft, lock, [*said, console.labelled("note", why)]
                 if attempts.is_final(error) and attempt.source == WHEEL_TORCH:
                     raise
-                errors.append(error)
+                errors[attempt] = error
                 if not isinstance(error, Refusal | UvError | NotOnIndex):
                     break
-        raise errors[0]
+        raise attempts.reported(errors, file.request)
 
     def with_offers(self, error: ToolpinError, flags: Request) -> ToolpinError:
         def locks(request: Request) -> bool:

@@ -24,6 +24,8 @@ def nearest(resolver: Resolver, request: Request) -> list[str | Offer]:
         return [_offer(wheels, locked)]
     advice = _with_cuda_11(resolver, wheels)
     for relaxed in _relaxations(request):
+        if advice and relaxed.cpu:
+            break
         if not (toolchain := _closest(resolver, relaxed, request)):
             continue
         exact = _with_versions(relaxed, request, toolchain)

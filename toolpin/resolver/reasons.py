@@ -35,7 +35,7 @@ def choose(resolver: Resolver, request: Request, held: Toolchain | None = None) 
         # That one release has no CUDA build says nothing once another has one.
         lines = _summary([r for r in decisive if r.toolchain.torch_cuda] or decisive)[:MOST_LINES]
         message = "\n- ".join([f"no toolchain for {platform} fits {wanted}", *lines])
-    raise Refusal(message, *advice.nearest(resolver, request))
+    raise Refusal(message, search=lambda: advice.nearest(resolver, request))
 
 
 def why(choice: Choice, request: Request) -> dict[str, str]:

@@ -1,8 +1,9 @@
 """An error whose hint offers `toolpin init` commands."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from toolpin.errors import ToolpinError
 from toolpin.toolchain.request import Request
@@ -17,15 +18,34 @@ class Offer:
 
 
 class Refusal(ToolpinError):
-    """`advice` is the hint in pieces. `arguments` go into each command, and `then` after it."""
+    """`advice` is the hint in pieces. `arguments` go into each command, and `then` after it.
+
+    `search` finds more advice. That takes many solves, so it waits until the advice is read.
+    """
 
     def __init__(
-        self, message: str, *advice: str | Offer, arguments: Sequence[str] = (), then: str = ""
+        self,
+        message: str,
+        *advice: str | Offer,
+        arguments: Sequence[str] = (),
+        then: str = "",
+        search: Callable[[], Sequence[str | Offer]] = tuple,
     ) -> None:
-        def shown(offer: Offer) -> str:
-            words = ["toolpin init", shlex.join(arguments), offer.request.flags(), then]
-            return offer.text.replace("{}", f"`{' '.join(filter(None, words))}`", 1)
+        super().__init__(message)
+        del self.hint
+        self.arguments, self._given, self._then, self._search = arguments, advice, then, search
 
-        pieces = (one if isinstance(one, str) else shown(one) for one in advice)
-        super().__init__(message, hint="\n".join(pieces))
-        self.advice, self.arguments = advice, arguments
+    @cached_property
+    def advice(self) -> Sequence[str | Offer]:
+        try:
+            return (*self._given, *self._search())
+        except ToolpinError as error:
+            return (*self._given, f"the search for another request failed: {error.message}")
+
+    @cached_property
+    def hint(self) -> str | None:  # type: ignore[override]
+        return "\n".join(one if isinstance(one, str) else self._shown(one) for one in self.advice)
+
+    def _shown(self, offer: Offer) -> str:
+        words = ["toolpin init", shlex.join(self.arguments), offer.request.flags(), self._then]
+        return offer.text.replace("{}", f"`{' '.join(filter(None, words))}`", 1)
