@@ -60,6 +60,22 @@ def colossalai() -> None:
         compiles(extension.name, extension.sources_files(), extension.include_dirs(), flags)
 
 
+def colossalai_0_2() -> None:
+    """Builds two of its extensions ahead of time, as its `setup.py` does with `CUDA_EXT=1`."""
+    kinds = ("CPUAdamBuilder", "FusedOptimBuilder")
+    builders = [named(f"colossalai.kernel.op_builder.{kind}")() for kind in kinds]
+    site = Path(named("colossalai.__file__")).parents[1]
+    named("setuptools.setup")(
+        py_modules=[],
+        ext_modules=[builder.builder() for builder in builders],
+        cmdclass={"build_ext": named("torch.utils.cpp_extension.BuildExtension")},
+        script_args=["--quiet", "build_ext", "--build-lib", str(site)],
+    )
+    importlib.invalidate_caches()
+    steps_like_torch("colossalai.nn.optimizer.CPUAdam")
+    has_device_code("fused_optim", builders[1].load(verbose=False))
+
+
 def sat() -> None:
     folder = Path(named("sat.ops.__file__")).parent / "csrc"
     builder = named("sat.ops.ops_builder.fused_ema_adam.FusedEmaAdamBuilder")()
@@ -69,7 +85,7 @@ def sat() -> None:
 
 
 if __name__ == "__main__":
-    checks = {check.__name__: check for check in (deepspeed, colossalai, sat)}
+    checks = {check.__name__: check for check in (deepspeed, colossalai, colossalai_0_2, sat)}
     if len(sys.argv) < 2 or not set(sys.argv[1:]) <= set(checks):
         raise SystemExit(f"name one or more of: {', '.join(checks)}")
     for framework in sys.argv[1:]:

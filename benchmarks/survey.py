@@ -262,8 +262,9 @@ def run_row(row: Row, cache: Path | None, log: Path) -> Result:
         if cache:
             variables["PIXI_CACHE_DIR"] = str(cache)
         result = survey(row, Trial(root, variables, log))
-    # The next row shares the CUDA libraries, and never this torch.
-    for package in cache.glob("pkgs/*torch-*") if cache else ():
+    # The next row shares conda's CUDA libraries, and never this torch or its wheels.
+    patterns = ("pkgs/*torch-*", "toolpin-files", "toolpin-wheels")
+    for package in [path for one in patterns for path in cache.glob(one)] if cache else ():
         if package.is_dir() and not package.is_symlink():
             shutil.rmtree(package)
     return result

@@ -59,6 +59,7 @@ def show(styled: str, *, err: bool = False) -> None:
 
 
 _held: ContextVar[list[str] | None] = ContextVar("held", default=None)
+_last_title: ContextVar[str] = ContextVar("last_title", default="")
 
 
 @contextmanager
@@ -126,10 +127,12 @@ def size(count: float) -> str:
 def progress(title: str) -> Iterator[Callable[[int, int], None]]:
     """Show a bar while the block runs; the block reports `(done, total)` if it can.
 
-    Off a terminal this is a single line, so that logs stay readable.
+    Off a terminal this is a single line, and none for a repeat, so that logs stay readable.
     """
     if not sys.stderr.isatty():
-        click.echo(wrap(printable(title)), err=True)
+        if title != _last_title.get():
+            click.echo(wrap(printable(title)), err=True)
+        _last_title.set(title)
         yield lambda done, total: None
         return
 

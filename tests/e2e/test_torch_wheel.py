@@ -25,6 +25,12 @@ def test_cmake(toolpin, real, inside, source, tmp_path, built_by_the_lock):
     built_by_the_lock(inside("python", source / "report.py", tmp_path / "build").stdout)
 
 
+def test_torch_loads_the_locked_cxx_runtime(real, inside):
+    maps = inside("python", "-c", "import torch; print(open('/proc/self/maps').read())").stdout
+    [library] = {line.split()[-1] for line in maps.splitlines() if "libstdc++" in line}
+    assert library.startswith(str(real))
+
+
 def test_plain_pixi_builds_from_the_two_files_alone(built_by_plain_pixi):
     assert built_by_plain_pixi["doubled"] == [2.0, 5.0]
     assert built_by_plain_pixi["nvcc"] == built_by_plain_pixi["headers"]

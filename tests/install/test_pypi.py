@@ -10,7 +10,7 @@ import pytest
 from support.channel import Channel, Package, standard_packages
 from support.index import publish, sdist, wheel
 from support.server import serve
-from support.wheels import follow, from_pypi
+from support.wheels import follow, from_pypi, toolchain
 
 from toolpin.resolver.sources.conda import CUDA_EXTRAS, TOOL_EXTRAS
 
@@ -124,9 +124,11 @@ def test_offline_asks_no_index(workspace, index):
 
 
 def test_no_second_torch_or_runtime(workspace):
-    assert "toolpin init --torch '<2.6'" in workspace.refuses("add", "--pypi", "legacy")
+    said = workspace.refuses("add", "--pypi", "legacy")
     assert "would be a second CUDA runtime" in workspace.refuses("add", "--pypi", "bundler")
     assert not (workspace.root / "conda-pypi-map.json").exists()
+    follow(workspace, said)
+    assert (toolchain(workspace)["torch"], from_pypi(workspace)) == ("2.5.1", {"legacy": "1.0"})
 
 
 def test_source_packages_are_built_by_each_toolchain_for_itself(workspace):

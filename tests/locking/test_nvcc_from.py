@@ -25,7 +25,7 @@ def test_a_refusal_names_the_flag_and_the_nearest_cuda_12(with_pypi):
 def test_a_conda_file_that_needs_cuda_11_is_told_so(with_pypi):
     text = "dependencies:\n- pytorch=2.0.1\n- torchvision\n"
     said = with_pypi.adopt(text, name="environment.yml", run=with_pypi.refuses)
-    assert "no nvcc before 12.0" in said
+    assert "no nvcc before 12" in said
     assert "--nvcc-from" in said
     assert "--cpu" not in said
 

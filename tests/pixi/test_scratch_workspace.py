@@ -17,7 +17,7 @@ def test_a_local_wheel_is_locked_by_its_path_in_the_workspace(tmp_path):
         wheel.touch()
     found = ["../../../project/wheels/a.whl", "../../../b.whl", "../sibling", "./tool"]
     (stage / "pixi.lock").write_text("".join(f"- pypi: {one}\n" for one in found))
-    written = scratch_workspace.written_lock(Manifest.new(root), stage)
+    written = scratch_workspace.written_lock(Manifest.new(root), stage, None)
     assert written.split()[2::3] == ["./wheels/a.whl", "../b.whl", "../sibling", "./tool"]
 
 

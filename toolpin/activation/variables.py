@@ -38,6 +38,9 @@ def host_variables(installed: Installation, around: Mapping[str, str]) -> dict[s
     variables["PATH"] = os.pathsep.join([str(_shims(installed)), variables["PATH"]])
     variables["TORCH_EXTENSIONS_DIR"] = str(_extensions_folder(installed))
     variables[KEY_VARIABLE] = installed.key
+    if installed.toolchain.torch_from == WHEEL_TORCH:
+        site = paths.ToolchainPaths.in_prefix(installed.prefix, installed.toolchain).site_packages
+        variables["Torch_DIR"] = f"{site}/torch/share/cmake/Torch"
     if installed.toolchain.nvcc:
         variables |= {
             paths.CUDA_TREE_VARIABLE: f"/{paths.CUDA_TREE}",

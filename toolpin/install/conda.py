@@ -12,7 +12,7 @@ from toolpin.activation import install_record
 from toolpin.activation.install_record import Installation
 from toolpin.activation.variables import KEY_VARIABLE
 from toolpin.host import cuda_toolkit, detect, disk_space
-from toolpin.install import built_kernels, cuda_tree, executables, removal
+from toolpin.install import built_kernels, cuda_tree, cxx_runtime, executables, removal
 from toolpin.install.prefix import settled_prefix
 from toolpin.install.pypi import PypiInstall
 from toolpin.lockfile.check import toolchain_of
@@ -67,6 +67,7 @@ def install(
         network = stack.enter_context(without_network()) if offline else {}
         variables = stack.enter_context(from_pypi.in_progress(driver_override(toolchain) | network))
         _run_pixi(pixi, locked, prefix, missing, from_pypi.outdated, variables)
+        cxx_runtime.load_at_start(prefix, toolchain)
         if toolchain.nvcc:
             cuda_tree.link(prefix, locked.platform, toolchain)
         if builds and locked.source_packages:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from toolpin.files import discard
-from toolpin.install import built_kernels
+from toolpin.install import built_kernels, cxx_runtime
 from toolpin.pixi.prefix import IS_MARKER
 from toolpin.workspace import layout
 
@@ -21,10 +21,6 @@ _HOUSEKEEPING = re.compile(r"var/cache/fontconfig/.*|(?:.*/)?\.nfs[0-9a-f]{8,}")
 
 def is_bytecode(path: str) -> bool:
     return "__pycache__" in path and _BYTECODE.search(path) is not None
-
-
-def is_housekeeping(path: str) -> bool:
-    return bool(IS_MARKER(path) or _HOUSEKEEPING.fullmatch(path))
 
 
 class Tree:
@@ -54,6 +50,11 @@ class Tree:
         if re.fullmatch(f"{_SITE}/{built_kernels.NAME}", path):
             return (self.prefix / path / built_kernels.KEY_FILE).is_file()
         return path == str(layout.state(Path()))
+
+    def is_housekeeping(self, path: str) -> bool:
+        if re.fullmatch(f"{_SITE}/{cxx_runtime.NAME}", path):
+            return self.read(path) == cxx_runtime.LINE.encode()
+        return bool(IS_MARKER(path) or _HOUSEKEEPING.fullmatch(path))
 
     def distributions(self) -> list[str]:
         """The `.dist-info` folders that Python would find."""

@@ -41,20 +41,23 @@ def _other_toolchain(workspace: Workspace, manifest: Manifest, owner: str) -> Of
     stored = tool_table.request(manifest, owner)
     platform = stored.platform[0]
     held = choose.locked_toolchains(manifest, workspace.lock, owner).get(platform)
-    request = replace(stored.without("torch", "python", "cuda", "gcc"), torch_from=WHEEL_TORCH)
-    try:
-        with console.held_back():
-            found = together.choose(workspace, manifest, owner, platform, request).toolchain
-    except ToolpinError:
-        return None
-    step = Request(
-        torch=f"=={found.torch}",
-        python=f"{minor(found.python or '')}.*",
-        cuda=f"{found.torch_cuda}.*" if stored.cuda else None,
-        gcc="*" if stored.gcc else None,
-        torch_from=None if stored.source == WHEEL_TORCH else WHEEL_TORCH,
-    )
-    return None if found == held else Offer(step, f"{{}} moves to {found.headline}")
+    for source in dict.fromkeys((WHEEL_TORCH, stored.source)):
+        request = replace(stored.without("torch", "python", "cuda", "gcc"), torch_from=source)
+        try:
+            with console.held_back():
+                found = together.choose(workspace, manifest, owner, platform, request).toolchain
+        except ToolpinError:
+            continue
+        step = Request(
+            torch=f"=={found.torch}",
+            python=f"{minor(found.python or '')}.*",
+            cuda=f"{found.torch_cuda}.*" if stored.cuda else None,
+            gcc="*" if stored.gcc else None,
+            torch_from=None if stored.source == source else source,
+        )
+        if found != held:
+            return Offer(step, f"{{}} moves to {found.headline}")
+    return None
 
 
 def require_loadable(workspace: Workspace, manifest: Manifest, lock: Lock) -> None:

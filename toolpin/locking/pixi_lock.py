@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from toolpin import console
 from toolpin.lockfile.model import Lock
+from toolpin.manifest import pypi_requirements
 from toolpin.manifest.model import DEFAULT, Manifest
 from toolpin.pixi import scratch_workspace, wheel_cache
 from toolpin.pixi.messages import PixiError
@@ -46,7 +47,9 @@ def by_pixi(
     """The lock that pixi's `command` makes for `manifest`, starting from the lock `start`."""
     original = workspace.pixi(manifest.channels(DEFAULT))
     with scratch_workspace.copy_of(original, manifest, start) as pixi:
-        variables = wheel_cache.variables(wheel_cache.folder(pixi.caches, "lock"))
+        wheels = wheel_cache.folder(pixi.caches, "lock")
+        uses_pypi = pypi_requirements.environments_using(manifest)
+        variables = wheel_cache.variables(wheels) if uses_pypi else {}
         try:
             pixi.lock(command, variables, may_install=False)
         except PixiError as error:

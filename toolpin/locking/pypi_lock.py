@@ -14,10 +14,12 @@ from toolpin.manifest import tool_table
 from toolpin.manifest.model import PYPI, Manifest
 from toolpin.manifest.specs import public_specifier
 from toolpin.network.download import file_name
+from toolpin.network.repodata import Channels
 from toolpin.pixi import pypi_entries
 from toolpin.pixi.pypi_entries import PypiEntries
 from toolpin.pixi.uv import settings as uv_settings
 from toolpin.pixi.uv.messages import UvError
+from toolpin.pixi.uv.model import Metadata
 from toolpin.pypi import lock_entries, prebuilt
 from toolpin.pypi.project import Answer, Project, Terms, provided_releases
 from toolpin.resolver.sources.conda import cuda_of_build
@@ -130,7 +132,15 @@ class PypiLock:
         )
         preferred = held | {one.name: str(one.version) for one in provided}
         terms = Terms(python, constraints=constraints, provided=provided, preferred=preferred)
-        answer = project.resolve(terms, is_repeat=True)
+        try:
+            answer = project.resolve(terms, is_repeat=True)
+        except UvError as error:
+            named = {p: found[0] for p, found in from_conda.items() if error.mentions(p)}
+            if not error.is_clash or not (others := self._conda_releases(named, names)):
+                raise
+            # conda may have a release that PyPI lacks.
+            terms = replace(terms, provided=list(dict.fromkeys([*provided, *others])))
+            answer = project.resolve(terms)
         # A release with a wheel for this Python comes before a newer one that must be built.
         pinned = {one.name for one in project.wanted if one.is_pinned}
         unbuilt = {n for n, one in answer.releases.items() if held.get(n) != one.version} - pinned
@@ -138,6 +148,18 @@ class PypiLock:
             with suppress(UvError):
                 return project.resolve(replace(terms, only_wheels=avoidable))
         return answer
+
+    def _conda_releases(self, named: Mapping[str, str], names: Sequence[str]) -> list[Metadata]:
+        """All that the channels have of these packages, given with conda's names for them."""
+        listed = self._manifest.channels(names[0])
+        channels = Channels(listed, self._platform, self._workspace.connection)
+        return [
+            release
+            for package, conda_name in named.items()
+            if not self._is_fixed(conda_name, package, names)
+            for record in channels.records(conda_name)
+            for release in provided_releases({package: str(record.version)})
+        ]
 
     def _is_fixed(self, conda_name: str, package: str, names: Sequence[str]) -> bool:
         """Whether the toolchain or the user has decided on this conda package's version."""

@@ -15,8 +15,8 @@ ON_INDEX = ("torchvision", "torchaudio")
 """The packages of which PyTorch's index has one build for each build of torch."""
 _data = functools.partial(toml.bundled, "toolchain/torch_wheels.toml")
 _CUDA_REQUIREMENT = re.compile(r"(?:cuda-toolkit|nvidia-cuda-runtime)[^=;]*==\s*(\d+\.\d+)")
-_WHEELS_APPEAR = timedelta(days=120)
-"""How long after a Python's release most packages have wheels for it."""
+_WHEELS_APPEAR = timedelta(days=365)
+"""How long after a Python's release most packages run on it and have wheels for it."""
 
 
 def index() -> str:

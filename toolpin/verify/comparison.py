@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from toolpin import console
-from toolpin.install.tree import Tree, is_bytecode, is_housekeeping
+from toolpin.install.tree import Tree, is_bytecode
 from toolpin.lockfile.model import Locked
 from toolpin.pixi.prefix import moved_from
 from toolpin.pixi.wheel_cache import INSTALLER
@@ -87,7 +87,7 @@ class Comparison:
         self.faults |= {path: one for path, one in zip(present, states, strict=True) if one}
         records = {package.record for package in self.packages}
         others = entries.keys() - self.owners.keys() - records
-        self.unclaimed = {path for path in others if not is_housekeeping(path)}
+        self.unclaimed = {path for path in others if not self.tree.is_housekeeping(path)}
 
     def _explain(self) -> None:
         """Group the faults by package, leaving out what a package that is wrong accounts for."""

@@ -136,6 +136,8 @@ def _by_wheel(wheel: Path, package: Package, site: str) -> dict[str, Claim]:
                 if place == f"{package.record}/entry_points.txt":
                     names = re.findall(r"^\s*([^=\s]+)\s*=", head.decode(errors="replace"), re.M)
                     scripts |= {f"bin/{name}" for name in names}
+    if package.name == "pip":  # An installer adds a name with Python's version.
+        scripts.add(f"bin/pip{site.split('/')[1].removeprefix('python')}")
     notes = r"/(RECORD|INSTALLER|REQUESTED|direct_url\.json|uv_\w+\.json)"
     for path, claim in package.claims.items():
         is_header = path.startswith("include/") and path.endswith(tuple(headers))
