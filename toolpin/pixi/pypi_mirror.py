@@ -47,7 +47,8 @@ def serving(
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self) -> None:
-            path = paths.get(unquote(urlsplit(self.path).path))
+            # pixi sends a URL's `#sha256=` too, escaped.
+            path = paths.get(unquote(urlsplit(self.path).path).partition("#")[0])
             if not path or not path.is_file():
                 self.send_error(HTTPStatus.NOT_FOUND)
                 return

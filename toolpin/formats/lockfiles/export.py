@@ -163,8 +163,9 @@ def _pip_place(location: str, sha256: str | None) -> Document:
         folder = parse_qs(git[2] or "").get("subdirectory")
         url = f"{git[1]}@{git[3]}" + (f"#subdirectory={folder[0]}" if folder else "")
         return {"url": url, "hash": {"sha256": git[3]}, "source": {"type": "url", "url": url}}
+    url = url.partition("#sha256=")[0]
     place: Document = {"url": url, "hash": hashes}
-    if url != location:
+    if location.startswith("direct+"):
         place["source"] = {"type": "url", "url": url + (f"#sha256={sha256}" if sha256 else "")}
     return place
 
