@@ -10,7 +10,7 @@ from toolpin.errors import ToolpinError
 DATA = Path(__file__).parents[1] / "data" / "projects"
 EXPECTED = {
     "requirements.txt": (
-        "--torch ==2.5.1 --cuda 12.1",
+        "--torch '==2.5.1' --cuda 12.1",
         ["torchvision"],
         [
             *("numpy>=1.24,<2", "einops==0.8.0", "requests[socks]>=2.31"),
@@ -18,7 +18,7 @@ EXPECTED = {
         ],
     ),
     "freeze.txt": (
-        "--torch ==2.5.1",
+        "--torch '==2.5.1'",
         ["torchaudio", "torchvision", "triton"],
         [
             *("certifi", "einops==0.8.0", "numpy==1.26.4", "nvidia-ml-py==12.560.30"),
@@ -31,7 +31,7 @@ EXPECTED = {
         ["einops==0.8.0", "tqdm"],
     ),
     "export.yml": (
-        "--torch ==2.3.1 --cuda 12.1 --python 3.11",
+        "--torch '==2.3.1' --cuda 12.1 --python 3.11",
         [
             *("triton", "torchvision", "certifi ==2024.7.4", "charset-normalizer ==3.3.2"),
             *("idna ==3.7", "numpy ==1.26.4", "pillow ==10.4.0", "pyyaml ==6.0.1"),

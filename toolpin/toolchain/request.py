@@ -101,7 +101,8 @@ class Request:
         for name, value in self.to_table().items():
             for one in value if isinstance(value, list) else [value]:
                 words += [f"--{name}"] if one is True else [f"--{name}", one]
-        return shlex.join(words)
+        # zsh takes a bare `==2.5.1` for the name of a program.
+        return " ".join(f"'{one}'" if one.startswith("=") else shlex.quote(one) for one in words)
 
     def _given(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name)}
