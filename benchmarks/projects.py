@@ -46,7 +46,8 @@ def with_uv(file: Path, pythons: list[str]) -> float | None:
     copy.write_text(file.read_text() if file.suffix == ".toml" else text)
     for python in pythons:
         command = [find_uv_bin(), "pip", "compile", "-q", "--no-sources", str(copy)]
-        command.append(f"--python-version={python}")
+        # Without the second flag, the time would include a download of that Python.
+        command += [f"--python-version={python}", "--no-python-downloads"]
         if not timed(command, file.parent)[0].returncode:
             return timed(command, file.parent)[1]
     return None
