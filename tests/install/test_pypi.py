@@ -37,6 +37,12 @@ name = "{name}"
 setup(name=name, version="1.0", py_modules=[name], install_requires=["torch"],
       cmdclass={{"build_py": Build}})
 """
+VERSIONED_BY_SCM = {
+    "PKG-INFO": "Metadata-Version: 2.2\nName: tagged\nVersion: 1.0\n",
+    "setup.py": "from setuptools import setup\n"
+    "setup(name='tagged', py_modules=['tagged'], use_scm_version=True)\n",
+    "tagged.py": "print('built')\n",
+}
 
 
 @pytest.fixture(scope="module")
@@ -56,6 +62,7 @@ def index(tmp_path_factory):
             wheel("rotten", "1.0", day="2024-01-01"),
             sdist("rotten", "2.0", {"setup.py": "raise SystemExit('it rots')"}, day="2025-06-01"),
             sdist("compiled", "1.0", {"setup.py": SETUP.format(name="compiled")}),
+            sdist("tagged", "1.0", VERSIONED_BY_SCM),
         ],
     )
     with serve(folder) as server:
@@ -160,6 +167,14 @@ def test_an_old_file_that_fails_is_offered_its_day(workspace):
     assert "--as-of 2025-01-02" in said
     follow(workspace, said)
     assert from_pypi(workspace)["rotten"] == "1.0"
+
+
+def test_a_failed_build_is_not_blamed_on_the_network(workspace):
+    workspace("add", "--pypi", "tagged")
+    said = workspace.refuses("install")
+    assert "network" not in said
+    follow(workspace, said)
+    assert workspace("run", "python", "-c", "import tagged").stdout == "built\n"
 
 
 def test_a_local_package_gets_its_build_backend(workspace):

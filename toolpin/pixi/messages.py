@@ -14,11 +14,13 @@ _HINTS = {
     "`toolpin init` to choose a toolchain around it",
     r"No module named": "source packages build against the environment, without isolation: add "
     "the missing build tool with `toolpin add`",
+    r"metadata version `0\.0\.0`": "its build did not learn its version, which usually comes from "
+    "setuptools-scm: `toolpin add setuptools-scm`",
     r"╭─\[": "fix that line",
 }
 _NETWORK = re.compile(
     r"error sending request|dns error|timed out|status (server|client) error"
-    r"|error decoding response|[Ff]ailed to (fetch|download)"
+    r"|error decoding response|[Ff]ailed to (fetch|download)(?! and build)"
 )
 
 

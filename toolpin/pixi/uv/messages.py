@@ -10,6 +10,7 @@ from toolpin.errors import ToolpinError, network_hint
 PROJECT = "the-project"
 """The name under which uv gets the requirements."""
 _LONGEST_SENTENCE = 400
+_NETWORK = re.compile(r"Failed to (fetch|download)(?! and build)|Request failed")
 
 
 class UvError(ToolpinError):
@@ -21,7 +22,7 @@ class UvError(ToolpinError):
         self.output = console.printable(output)
         self.is_clash = "No solution found" in output
         self.is_denied = bool(re.search(r"\b40[13] (Unauthorized|Forbidden)", output))
-        self.is_network = bool(re.search(r"Failed to (fetch|download)|Request failed", output))
+        self.is_network = bool(_NETWORK.search(output))
         causes = re.findall(r"(?m)^\s*(?:error|cause): (.*)", self.output)
         message = "\n  ".join(["cannot resolve the PyPI packages", *causes[:1], *causes[1:][-1:]])
         hint = network_hint(output) if self.is_network else "`--verbose` shows all of uv's output"
