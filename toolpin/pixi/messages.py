@@ -1,4 +1,4 @@
-"""Reading what pixi and uv print when they fail. Every pattern on their output is here."""
+"""Reading what pixi prints when it fails, which includes the words of the uv inside it."""
 
 import re
 
@@ -18,6 +18,7 @@ _HINTS = {
     "setuptools-scm: `toolpin add setuptools-scm`",
     r"╭─\[": "fix that line",
 }
+# "Failed to download and build" is also said of a source package whose build fails.
 _NETWORK = re.compile(
     r"error sending request|dns error|timed out|status (server|client) error"
     r"|error decoding response|[Ff]ailed to (fetch|download)(?! and build)"
