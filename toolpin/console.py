@@ -7,9 +7,10 @@ import re
 import shutil
 import sys
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Protocol
 
 import click
 
@@ -123,17 +124,33 @@ def size(count: float) -> str:
     return f"{math.ceil(count / 1e3)} kB"
 
 
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{math.ceil(seconds)} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min"
+
+
+class Reporter(Protocol):
+    def __call__(self, done: int, total: int, detail: str = "", /) -> None: ...
+
+
+def is_live() -> bool:
+    """Whether progress is drawn in place, and not written line by line."""
+    return sys.stderr.isatty()
+
+
 @contextmanager
-def progress(title: str) -> Iterator[Callable[[int, int], None]]:
+def progress(title: str) -> Iterator[Reporter]:
     """Show a bar while the block runs; the block reports `(done, total)` if it can.
 
-    Off a terminal this is a single line, and none for a repeat, so that logs stay readable.
+    Off a terminal there is a line for the title, unless it is a repeat, and one for each `detail`.
     """
-    if not sys.stderr.isatty():
+    if not is_live():
         if title != _last_title.get():
             click.echo(wrap(printable(title)), err=True)
         _last_title.set(title)
-        yield lambda done, total: None
+        yield lambda done, total, detail="": click.echo(f"  {detail}", err=True) if detail else None
         return
 
     from rich import progress as bars
@@ -145,9 +162,12 @@ def progress(title: str) -> Iterator[Callable[[int, int], None]]:
         bars.BarColumn(),
         bars.TaskProgressColumn(),
         bars.TimeElapsedColumn(),
+        bars.TextColumn("{task.fields[detail]}", markup=False),
         console=Console(stderr=True),
         transient=True,
         redirect_stdout=False,
     ) as display:
-        task = display.add_task(printable(title), total=None)
-        yield lambda done, total: display.update(task, completed=done, total=total)
+        task = display.add_task(printable(title), total=None, detail="")
+        yield lambda done, total, detail="": display.update(
+            task, completed=done, total=total, detail=detail
+        )

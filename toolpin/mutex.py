@@ -20,6 +20,7 @@ class Mutex(Enum):
     SCRATCH = "another toolpin that is locking this workspace"
     BUILD = "another toolpin that is building"
     CACHE = "another toolpin that is using or cleaning the cache"
+    EXTENSION = "another toolpin that is building the same package"
     WHEEL_HASHES = "another toolpin that is checking the unpacked wheels"
     WHEELS = "an install of another wheel with the same name"
     FETCH_PIXI = "another toolpin that is fetching pixi"

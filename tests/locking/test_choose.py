@@ -5,7 +5,7 @@ import json
 import pytest
 
 from toolpin.locking import choose
-from toolpin.manifest import presets, tool_table
+from toolpin.manifest import catalogue, tool_table
 from toolpin.manifest.dependencies import remove
 from toolpin.manifest.draft import Draft
 from toolpin.manifest.model import PYPI, Manifest
@@ -18,10 +18,10 @@ def torch_of(manifest):
     return manifest.dependencies("toolchain", "linux-64")["pytorch"]["version"]
 
 
-def test_a_preset_limits_torch_and_sets_its_variables(channel, opened):
+def test_a_framework_limits_torch_and_sets_its_variables(channel, opened):
     manifest = Draft(opened.manifest)
     manifest.extend(["workspace", "channels"], [channel.url])
-    choose.pin(opened, manifest, "default", REQUEST, frameworks=[presets.find("ColossalAI")])
+    choose.pin(opened, manifest, "default", REQUEST, frameworks=[catalogue.framework("ColossalAI")])
     feature = manifest.feature("toolchain")
     assert feature[PYPI] == {"colossalai": ">=0.5"}
     assert torch_of(manifest) == "==2.5.1"

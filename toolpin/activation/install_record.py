@@ -3,7 +3,8 @@
 import hashlib
 import json
 import os
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from toolpin import __version__, files
@@ -13,6 +14,9 @@ from toolpin.toolchain.arch import parse_archs
 from toolpin.toolchain.model import Toolchain
 from toolpin.workspace import layout
 from toolpin.workspace.model import Workspace
+
+Stamps = dict[str, str]
+"""For each path, its time and size."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,10 @@ class Installation:
     tasks: list[str]
     toolkit: str | None = None
     """For `--nvcc-from DIR`, which folder and which nvcc in it this machine was checked with."""
+    failed: dict[str, str] = field(default_factory=dict)
+    """The source packages that did not build, each with its error."""
+    watched: Stamps = field(default_factory=dict)
+    """The files of local packages, whose edit calls for a new build."""
 
     def save(self, workspace: Workspace, environment: str) -> None:
         text = json.dumps({**vars(self), "toolchain": vars(self.toolchain)}, indent=1, default=str)
@@ -48,9 +56,21 @@ def load(workspace: Workspace, environment: str) -> Installation | None:
         toolchain = Toolchain(**values["toolchain"] | archs)
         found = Installation(**values | {"prefix": Path(values["prefix"]), "toolchain": toolchain})
         is_same = found.fingerprint == fingerprint(workspace, sources(workspace), found.prefix)
+        is_same = is_same and stamps(found.watched) == found.watched
         return found if is_same and _has_own_files(found) else None
     except (OSError, ValueError, TypeError, KeyError):
         return None
+
+
+def stamps(paths: Iterable[str | Path]) -> Stamps:
+    def stamp(path: str | Path) -> str:
+        try:
+            status = os.stat(path)
+        except OSError:
+            return ""
+        return f"{status.st_mtime_ns} {status.st_size}"
+
+    return {str(path): stamp(path) for path in paths}
 
 
 def _has_own_files(installed: Installation) -> bool:

@@ -17,6 +17,7 @@ from toolpin.workspace import layout
 _KEPT = 32
 _READ_BY_TOOLPIN = re.compile(
     r"(TOOLPIN|PIXI|RATTLER|XDG|CONDA|BASH)_.*|(LD_LIBRARY_)?PATH|MAX_JOBS|CI|HOME"
+    r"|SLURM_(MEM|CPUS)_.*"
 ).fullmatch
 
 
@@ -25,7 +26,7 @@ def remember(environment: Environment, here: Path, options: list[str]) -> None:
     installed, inside, around = environment.installation, environment.variables, os.environ
     # The user's own code may read anything; the packages' scripts, the variables that they name.
     exports = " ".join(map("=".join, installed.exports))
-    if installed.scripts or re.search(r"\$\(|`|\$\{?(RANDOM|PPID|\$)", exports):
+    if installed.failed or installed.scripts or re.search(r"\$\(|`|\$\{?(RANDOM|PPID|\$)", exports):
         return
     workspace = environment.workspace
     with contextlib.suppress(OSError):  # A read-only workspace does without the cache.
@@ -42,7 +43,7 @@ def remember(environment: Environment, here: Path, options: list[str]) -> None:
         read = [n for n in around if n in named or n in changes or _READ_BY_TOOLPIN(n)]
         record = layout.install_record(workspace.root, environment.name)
         sources = (workspace.manifest_path, workspace.lock_path, record)
-        watched = [*_places(environment, here, around), *scripts]
+        watched = [*_places(environment, here, around), *scripts, *installed.watched]
         context = run_cache.context(str(here), options)
         entry = {
             "context": context,

@@ -32,9 +32,7 @@ def host_variables(installed: Installation, around: Mapping[str, str]) -> dict[s
     """The scrubbed outer environment, plus what a manifest cannot say. pixi's tasks start here."""
     variables = clean_env.scrub(around)
     if not variables.get("MAX_JOBS"):
-        variables["MAX_JOBS"] = str(
-            resources.jobs(resources.memory(), len(os.sched_getaffinity(0)))
-        )
+        variables["MAX_JOBS"] = str(resources.jobs(resources.memory(), resources.cores()))
     variables["PATH"] = os.pathsep.join([str(_shims(installed)), variables["PATH"]])
     variables["TORCH_EXTENSIONS_DIR"] = str(_extensions_folder(installed))
     variables[KEY_VARIABLE] = installed.key

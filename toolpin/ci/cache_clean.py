@@ -15,6 +15,8 @@ from pathlib import Path
 from toolpin import console, files
 from toolpin.activation import install_record
 from toolpin.errors import ToolpinError
+from toolpin.extensions import package
+from toolpin.extensions import store as wheel_store
 from toolpin.install import pypi_files
 from toolpin.install.pypi import wheel_folder
 from toolpin.kernels import store
@@ -106,6 +108,8 @@ def _surplus(workspace: Workspace, kept: list[Locked]) -> Iterator[tuple[str, Pa
             yield "source tree", path
     for path in _surplus_wheels(workspace, kept):
         yield "wheel folder", path
+    for path in _surplus_built_wheels(workspace, kept):
+        yield "built wheel", path
     for path in _surplus_kernels(workspace, kept):
         yield "kernel build", path
     for path in package_cache.index_files(caches):
@@ -120,13 +124,19 @@ def _is_checkout_of(folder: Path, locked: Locked) -> bool:
 
 
 def _surplus_wheels(workspace: Workspace, kept: list[Locked]) -> list[Path]:
-    names = []
-    for locked in (one for one in kept if one.pypi):
-        if installed := install_record.load(workspace, locked.environment):
-            names.append(wheel_folder(workspace.caches, locked, installed).name)
-        else:
-            return []  # Only an install says which folder is its own, and a build can take hours.
+    names = [wheel_folder(workspace.caches).name for locked in kept if locked.pypi]
     return _others(workspace.caches.wheels, names)
+
+
+def _surplus_built_wheels(workspace: Workspace, kept: list[Locked]) -> Iterator[Path]:
+    manifest, caches = workspace.manifest, workspace.caches
+    used: dict[str, set[Path]] = {}
+    for locked in (one for one in kept if tool_table.owner_of(manifest, one.environment)):
+        key = build_key(locked, toolchain_of(manifest, locked))
+        homes = (wheel_store.folder(caches, key, one) for one in package.of(manifest, locked))
+        used.setdefault(key, set()).update(homes)
+    for key, wanted in used.items():
+        yield from sorted({*(caches.kernels / key / wheel_store.FOLDER).glob("*/*")} - wanted)
 
 
 def _surplus_kernels(workspace: Workspace, kept: list[Locked]) -> Iterator[Path]:
@@ -140,7 +150,7 @@ def _surplus_kernels(workspace: Workspace, kept: list[Locked]) -> Iterator[Path]
     yield from _others(caches.kernels, used)
     recipes = Catalog(manifest.root).folders
     for key, entries in used.items():
-        yield from _others(store.folder(caches, key), recipes)
+        yield from _others(store.folder(caches, key), [*recipes, wheel_store.FOLDER])
         # Of a recipe that has not been built here, any entry may be the current one.
         for folder in sorted({one.parent for one in entries if one.parent.name in recipes}):
             yield from _others(folder, (entry.name for entry in entries))

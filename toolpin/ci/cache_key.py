@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from toolpin import __version__
 from toolpin.errors import ToolpinError
+from toolpin.extensions import package
 from toolpin.host import detect
 from toolpin.kernels import plan
 from toolpin.kernels.catalog import Catalog
@@ -83,6 +84,7 @@ def kernels_key(manifest: Manifest, locked: Locked) -> str:
         {name: _folder(folder) for name, folder in sorted(catalog.shared.items())},
         [_recipe(recipe, catalog) for recipe in catalog.choose([], toolchain).recipes],
     ]
+    parts += ([one.name, one.key] for one in package.of(manifest, locked) if not one.is_editable)
     tools = build_key(locked, toolchain)
     return f"toolpin-kernels-{locked.platform}-{tools}-{digest(parts)}"
 

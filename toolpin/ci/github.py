@@ -42,6 +42,7 @@ def github_workflow(manifest: Manifest, locked: Locked, spec: str | None) -> str
         "suffix": "" if name == "default" else f"-{name}",
         "flag": "" if name == "default" else f" -e {name}",
         "platform": locked.platform,
+        "minutes": "360" if locked.source_packages else "60",
         "runner": _RUNNERS[locked.platform],
         "folder": _text(root.relative_to(repository).as_posix()),
         "spec": _text(spec) if spec else "${{ vars.TOOLPIN_SPEC }}",

@@ -48,9 +48,9 @@ def gpus() -> Iterable[str]:
 
 @_completer
 def frameworks() -> Iterable[str]:
-    from toolpin.manifest import presets
+    from toolpin.manifest import catalogue
 
-    return presets.known()
+    return [one.label for one in catalogue.frameworks()]
 
 
 @_completer

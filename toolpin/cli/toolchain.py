@@ -86,14 +86,14 @@ def init_command(
     name, here = "default" if environment is None else environment, _workspace.here()
     workspace = Workspace.at(Path(os.path.realpath(folder or here)))
     channels = [channel_name(one, here) for one in channel]
-    presets = [one for value in frameworks for one in value.split(",")]
+    named = [one for value in frameworks for one in value.split(",")]
     request = _request(flags, here)
     given = GivenFile.read(source, here) if source else None
     is_lock = bool(given and _is_lock(given))
     if given and is_lock:
         from toolpin.formats.lockfiles import reader, restore
 
-        if channels or presets:
+        if channels or named:
             flag = "--channel" if channels else "--with"
             raise UsageError(
                 f"a lock is recreated exactly, so `{flag}` does not apply",
@@ -102,10 +102,10 @@ def init_command(
         restore.restore(workspace, reader.parse(given.data, given.path), environment, request)
     else:
         try:
-            initialise(workspace, name, request, channels, presets, given)
+            initialise(workspace, name, request, channels, named, given)
         except Refusal as refusal:
             # A command that a refusal offers must still do the rest of what this one asked.
-            pairs = [("-e", environment), ("--from", source), *(("--with", p) for p in presets)]
+            pairs = [("-e", environment), ("--from", source), *(("--with", p) for p in named)]
             pairs += (("-c", one) for one in channel)
             words = [word for flag, value in pairs if value for word in (flag, str(value))]
             words = [str(folder), *words] if folder else words

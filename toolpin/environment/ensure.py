@@ -1,6 +1,7 @@
 """Getting an environment ready to use: install it if needed, then activate it."""
 
 import os
+from collections.abc import Collection
 from pathlib import Path
 
 from toolpin import console
@@ -9,15 +10,26 @@ from toolpin.activation.environment import Environment
 from toolpin.activation.install_record import Installation
 from toolpin.activation.jit_locks import abandoned_locks
 from toolpin.activation.variables import activate
+from toolpin.errors import BuildFailed
 from toolpin.workspace.lock_mode import LockMode
 from toolpin.workspace.model import Workspace
 
 
 def ensure(
-    workspace: Workspace, environment: str | None, mode: LockMode, *, force: bool = False
+    workspace: Workspace,
+    environment: str | None,
+    mode: LockMode,
+    *,
+    force: bool = False,
+    rebuild: Collection[str] = (),
 ) -> Environment:
-    """Install and activate. With `force`, pixi checks the prefix even if nothing seems changed."""
+    """Install and activate.
+
+    With `force`, the prefix is checked even if nothing seems changed, and failed builds are tried
+    again. Such a build is an error with `force` or `--locked`, and otherwise a warning.
+    """
     name, mode = workspace.environment_name(environment), mode.with_variables()
+    is_strict, errors = force or mode.locked, list[BuildFailed]()
     force = force and os.access(workspace.root, os.W_OK)
 
     def usable() -> Installation | None:
@@ -31,7 +43,9 @@ def ensure(
                 from toolpin.environment.sync import sync
 
                 workspace.reload()
-                installed = sync(workspace, name, mode)
+                installed, errors = sync(workspace, name, mode, rebuild)
+    if installed.failed:
+        _report_failed(name, installed, errors, is_strict=is_strict)
     variables = activate(workspace.manifest_path, name, installed, os.environ)
     extensions = Path(variables["TORCH_EXTENSIONS_DIR"])
     for lock in abandoned_locks(extensions, installed.toolchain.torch):
@@ -40,3 +54,20 @@ def ensure(
             f"unless another machine is building it now, remove `{lock}`"
         )
     return Environment(workspace, name, installed, variables)
+
+
+def _report_failed(
+    environment: str, installed: Installation, errors: list[BuildFailed], *, is_strict: bool
+) -> None:
+    """`errors` are those of this command. An earlier one has left only its messages."""
+    from toolpin.manifest.tool_table import environment_flag
+
+    flag = "".join(f" {word}" for word in environment_flag(environment))
+    retry = f"`toolpin install{flag}` tries again"
+    errors = errors or [BuildFailed(text, output="") for text in installed.failed.values()]
+    hints = [*dict.fromkeys(one.hint for one in errors if one.hint), retry]
+    message = "\n".join(one.message for one in errors)
+    if is_strict:
+        output = "\n".join(one.output for one in errors)
+        raise BuildFailed(message, output=output, hint="\n".join(hints))
+    console.warn(f"{message}\nthe rest of `{environment}` is installed, and {retry}")

@@ -1,10 +1,11 @@
 """Bringing the lock and the prefix up to date, as far as the command's flags allow."""
 
 import contextlib
+from collections.abc import Collection
 
 from toolpin import console, variables
 from toolpin.activation.install_record import Installation
-from toolpin.errors import ToolpinError
+from toolpin.errors import BuildFailed, ToolpinError
 from toolpin.host import detect
 from toolpin.install.conda import install
 from toolpin.lockfile.check import request_mismatch, require_valid
@@ -19,7 +20,9 @@ from toolpin.workspace.lock_mode import LockMode
 from toolpin.workspace.model import Workspace
 
 
-def sync(workspace: Workspace, name: str, mode: LockMode) -> Installation:
+def sync(
+    workspace: Workspace, name: str, mode: LockMode, rebuild: Collection[str] = ()
+) -> tuple[Installation, list[BuildFailed]]:
     """Install the environment `name`, locking first if the manifest has changed."""
     manifest, platform = workspace.manifest, detect.conda_platform()
     request = tool_table.request(manifest, tool_table.require_owner(manifest, name))
@@ -43,9 +46,11 @@ def sync(workspace: Workspace, name: str, mode: LockMode) -> Installation:
     with workspace.changing(), workspace.caches.mutex(shared=True):
         if not workspace.reload():
             checked = not mode.frozen and not mismatch
-            return install(workspace, locked, offline=mode.offline, lock_checked=checked)
+            return install(
+                workspace, locked, offline=mode.offline, lock_checked=checked, rebuild=rebuild
+            )
     # Another command has changed the files meanwhile, and pixi would install what was not checked.
-    return sync(workspace, name, mode)
+    return sync(workspace, name, mode, rebuild)
 
 
 def usable_lock(workspace: Workspace, mode: LockMode) -> Lock:

@@ -32,6 +32,7 @@ class Interpreter:
     variables: Mapping[str, str]
     uv: Uv
     index_settings: Callable[[], Mapping[str, Any]]
+    offline: bool = False
 
     def installed(self) -> dict[str, str]:
         found = importlib.metadata.distributions(path=[str(self.site_packages or os.devnull)])
@@ -94,7 +95,11 @@ class Frontend:
             self._supplied |= missing.keys()
             kept = self._work / "kept.txt"
             kept.write_text("\n".join({"torch", *present} - {"", *missing.values()}), "utf-8")
-            where = (f"--target={self._overlay}", f"--excludes={kept}")
+            where = (
+                f"--target={self._overlay}",
+                f"--excludes={kept}",
+                *["--offline"] * interpreter.offline,
+            )
             interpreter.uv.install(
                 interpreter.python, interpreter.index_settings(), *where, *missing
             )

@@ -11,14 +11,19 @@ from pathlib import Path
 from toolpin import console, files
 from toolpin.errors import ToolpinError
 from toolpin.host import process
+from toolpin.network.connection import forbidden_offline
 from toolpin.pixi.caches import Caches
 
 
-def checkout(caches: Caches, url: str, ref: str | None) -> tuple[Path, str]:
+def checkout(
+    caches: Caches, url: str, ref: str | None, *, offline: bool = False
+) -> tuple[Path, str]:
     """A cached working tree of the repository at `ref`, and its commit."""
     home = caches.sources / hashlib.sha256(url.removesuffix(".git").encode()).hexdigest()[:16]
     if ref and re.fullmatch(r"[0-9a-f]{40}", ref) and (home / ref).is_dir():
         return home / ref, ref
+    if offline:
+        raise forbidden_offline([url])
     home.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=home) as name, console.progress(f"Fetching {url}"):
         tree = Path(name, "tree")

@@ -19,7 +19,7 @@ from toolpin.locking.commit import commit
 from toolpin.locking.relock import Update
 from toolpin.locking.solve import solve
 from toolpin.locking.target_defaults import with_defaults
-from toolpin.manifest import presets, pypi_requirements, tool_table
+from toolpin.manifest import catalogue, pypi_requirements, tool_table
 from toolpin.manifest.draft import Draft
 from toolpin.manifest.model import DEFAULT, DEFAULT_CHANNEL
 from toolpin.network.repodata import Channels
@@ -67,7 +67,7 @@ def initialise(
             hint="pixi allows lower-case letters, digits and dashes",
         )
     _ = workspace.lock  # A lock from a newer pixi is refused before any work is done.
-    job = _Init(workspace, environment, channels, [*map(presets.find, frameworks)], given)
+    job = _Init(workspace, environment, channels, [*map(catalogue.framework, frameworks)], given)
     if workspace.manifest_path.exists():
         pixi_lock.check_manifest(workspace)
     elif above := discovery.manifest_above(workspace.root):
@@ -85,7 +85,7 @@ class _Init:
     workspace: Workspace
     environment: str
     channels: Sequence[str]
-    frameworks: Sequence[presets.Preset]
+    frameworks: Sequence[catalogue.Extension]
     given: GivenFile | None
     draft: Draft | None = None
     """That of the latest attempt."""
@@ -187,7 +187,7 @@ def _pin(
     draft: Draft,
     environment: str,
     asked: Request,
-    chosen: Sequence[presets.Preset],
+    chosen: Sequence[catalogue.Extension],
     *,
     again: bool,
 ) -> None:

@@ -3,10 +3,12 @@
 import hashlib
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 BYTES_PER_JOB = 4 * 2**30
 """nvcc takes 2 to 4 GB for a file that includes torch's headers."""
+_CGROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def cpu_type() -> str:
@@ -17,19 +19,44 @@ def cpu_type() -> str:
     return hashlib.sha256(repr(kind).encode()).hexdigest()[:8]
 
 
-def memory(cgroups: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cgroup")) -> int:
+def memory(cgroups: Path = _CGROUPS, own: Path = _MEMBERSHIP) -> int:
     """The bytes that this process may use: the machine's, or less under Slurm or in a container."""
     limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
-    for controller, group in re.findall(r"^\d+:(|memory):/(.*)$", _read(own), re.MULTILINE):
-        name = "memory.limit_in_bytes" if controller else "memory.max"
-        for folder in (Path(group), *Path(group).parents):
-            if (limit := _read(cgroups / controller / folder / name).strip()).isdigit():
-                limits.append(int(limit))
+    for folder in _groups("memory", cgroups, own):
+        limits += _numbers(_read(folder / "memory.max"), _read(folder / "memory.limit_in_bytes"))
+    # Slurm does not always enforce an allocation through a cgroup. It counts in MiB.
+    for_each_core = [one * cores(cgroups, own) for one in _slurm("MEM_PER_CPU")]
+    return min([*limits, *(one * 2**20 for one in (*_slurm("MEM_PER_NODE"), *for_each_core))])
+
+
+def cores(cgroups: Path = _CGROUPS, own: Path = _MEMBERSHIP) -> int:
+    """How many cores this process may keep busy."""
+    limits = [len(os.sched_getaffinity(0)), *_slurm("CPUS_ON_NODE"), *_slurm("CPUS_PER_TASK")]
+    for folder in _groups("cpu", cgroups, own):
+        old = (_read(folder / f"cpu.cfs_{name}_us") for name in ("quota", "period"))
+        if len(share := _numbers(*_read(folder / "cpu.max").split(), *old)) == 2:
+            limits.append(-(-share[0] // share[1]))
     return min(limits)
 
 
-def jobs(memory_bytes: int, cores: int) -> int:
-    return max(1, min(cores, memory_bytes // BYTES_PER_JOB))
+def jobs(memory_bytes: int, cores: int, each: int = BYTES_PER_JOB) -> int:
+    return max(1, min(cores, memory_bytes // each))
+
+
+def _groups(controller: str, cgroups: Path, own: Path) -> Iterator[Path]:
+    """The folders of this process's cgroup and of those above it, in either version."""
+    for names, group in re.findall(r"^\d+:([\w,]*):/(.*)$", _read(own), re.MULTILINE):
+        if not names or controller in names.split(","):
+            yield from (cgroups / names / one for one in (Path(group), *Path(group).parents))
+
+
+def _slurm(name: str) -> list[int]:
+    return _numbers(os.environ.get(f"SLURM_{name}", ""))
+
+
+def _numbers(*texts: str) -> list[int]:
+    """The positive ones. Anything else stands for no limit."""
+    return [int(text) for text in texts if text.strip().isdecimal() and int(text)]
 
 
 def _read(path: Path) -> str:

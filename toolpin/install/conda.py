@@ -1,6 +1,7 @@
 """Installing a locked environment with pixi, and preparing it for builds."""
 
 import os
+from collections.abc import Collection
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -9,15 +10,19 @@ from rattler import RepoDataRecord
 
 from toolpin import console
 from toolpin.activation import install_record
+from toolpin.activation.environment import Environment
 from toolpin.activation.install_record import Installation
-from toolpin.activation.variables import KEY_VARIABLE
+from toolpin.activation.variables import KEY_VARIABLE, activate
+from toolpin.errors import BuildFailed
+from toolpin.extensions import installed as installed_sources
 from toolpin.host import cuda_toolkit, detect, disk_space
 from toolpin.install import built_kernels, cuda_tree, cxx_runtime, executables, removal
 from toolpin.install.prefix import settled_prefix
 from toolpin.install.pypi import PypiInstall
+from toolpin.install.source_packages import Outcome, SourceInstall
 from toolpin.lockfile.check import toolchain_of
 from toolpin.lockfile.model import Locked
-from toolpin.manifest import tool_table
+from toolpin.manifest import catalogue, tool_table
 from toolpin.manifest.model import Manifest
 from toolpin.network.connection import forbidden_offline
 from toolpin.pixi import conda_archives
@@ -34,9 +39,18 @@ from toolpin.workspace.model import Workspace
 
 
 def install(
-    workspace: Workspace, locked: Locked, *, offline: bool, lock_checked: bool, builds: bool = True
-) -> Installation:
-    """Make the prefix match `locked`. The caller holds the workspace's mutex."""
+    workspace: Workspace,
+    locked: Locked,
+    *,
+    offline: bool,
+    lock_checked: bool,
+    builds: bool = True,
+    rebuild: Collection[str] = (),
+) -> tuple[Installation, list[BuildFailed]]:
+    """Make the prefix match `locked`, but for the source packages that fail to build.
+
+    The caller holds the workspace's mutex.
+    """
     manifest, pixi, caches = workspace.manifest, workspace.pixi(), workspace.caches
     name, toolchain = locked.environment, toolchain_of(manifest, locked)
     if toolchain.nvcc_folder:
@@ -53,34 +67,41 @@ def install(
     _require_space(name, missing, prefix, caches)
     warn_if_unfit(toolchain)
     planned = _plan(manifest, locked, prefix, pixi)
-    if locked.source_packages:
-        pixi.require_safe_path(planned.name)
+    catalogue.of(manifest)  # A wrong entry is reported before gigabytes are installed.
     records = locked.conda.values()
     conda_archives.require_locked(caches, workspace.connection, records, prefix, offline=offline)
     from_pypi = PypiInstall(workspace, locked, planned)
     from_pypi.obtain(offline=offline)
 
     layout.install_record(manifest.root, name).unlink(missing_ok=True)
-    # Before pixi starts, since it builds source packages as part of installing.
     layout.state(prefix).mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         network = stack.enter_context(without_network()) if offline else {}
         variables = stack.enter_context(from_pypi.in_progress(driver_override(toolchain) | network))
         _run_pixi(pixi, locked, prefix, missing, from_pypi.outdated, variables)
-        cxx_runtime.load_at_start(prefix, toolchain)
-        if toolchain.nvcc:
-            cuda_tree.link(prefix, locked.platform, toolchain)
-        if builds and locked.source_packages:
-            pixi.install(name, variables, lambda: None)
-            if outdated := [n for n in from_pypi.outdated if n in locked.source_packages]:
-                pixi.reinstall(name, outdated, variables)
+    cxx_runtime.load_at_start(prefix, toolchain)
+    if toolchain.nvcc:
+        cuda_tree.link(prefix, locked.platform, toolchain)
     executables.note(prefix, [stem(record) for record in missing])
     _remove_old_kernels(workspace, name, planned)
 
-    fingerprint = install_record.fingerprint(workspace, contents, prefix)
-    done = replace(planned, fingerprint=fingerprint, lock_checked=lock_checked)
+    for gone in installed_sources.every(prefix).keys() - {*locked.source_packages}:
+        installed_sources.forget(prefix, gone)
+    built = Outcome()
+    if builds and locked.source_packages:
+        inside = activate(workspace.manifest_path, name, planned, os.environ)
+        environment = Environment(workspace, name, planned, inside)
+        built = SourceInstall(environment, locked, offline=offline).run(rebuild)
+
+    done = replace(
+        planned,
+        fingerprint=install_record.fingerprint(workspace, contents, prefix),
+        lock_checked=lock_checked,
+        failed={package: error.message for package, error in built.failed.items()},
+        watched=built.watched,
+    )
     done.save(workspace, name)
-    return done
+    return done, [*built.failed.values()]
 
 
 def _require_space(name: str, missing: list[RepoDataRecord], prefix: Path, caches: Caches) -> None:
@@ -112,7 +133,6 @@ def _run_pixi(
             lambda: report(*_progress(missing, prefix, pixi.caches)),
             locked.source_packages,
         )
-    outdated = [n for n in outdated if n not in locked.source_packages]
     if names := ", ".join(outdated):
         with console.progress(f"Reinstalling {names}"):
             pixi.reinstall(name, outdated, variables)

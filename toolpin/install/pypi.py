@@ -1,7 +1,6 @@
 """The PyPI side of an install: which packages are due, and having pixi take only checked files."""
 
 import json
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -10,8 +9,6 @@ from packaging.utils import canonicalize_name
 
 from toolpin import files
 from toolpin.activation.install_record import Installation
-from toolpin.activation.variables import host_variables
-from toolpin.host import resources
 from toolpin.install import pypi_files
 from toolpin.lockfile.model import Locked
 from toolpin.pixi import pypi_mirror, wheel_cache
@@ -36,8 +33,8 @@ class PypiInstall:
         }
         recorded, present = _read(self._record), self._present()
         self._valid = {name for name in present if recorded.get(name) == self._origins[name]}
-        self.outdated = sorted(present - self._valid)
-        """What pixi would leave alone, although its file or its toolchain has changed."""
+        self.outdated = sorted(present - self._valid - {*sources})
+        """The wheels that pixi would leave alone, although their file has changed."""
 
     def obtain(self, *, offline: bool) -> None:
         due = [file for file in self._files if file.name not in self._valid]
@@ -47,13 +44,11 @@ class PypiInstall:
     def in_progress(self, variables: Mapping[str, str]) -> Iterator[dict[str, str]]:
         """`variables` for pixi, completed. Only a block that succeeds marks the packages valid."""
         files.write(self._record, json.dumps({name: self._origins[name] for name in self._valid}))
-        if self._locked.source_packages:
-            variables = {**host_variables(self._planned, os.environ), **variables}
         remote = {file.location: file.path for file in self._files if file.is_remote}
         conda = (record.url for record in self._locked.conda.values())
         with ExitStack() as stack:
             if self._locked.pypi:
-                cache = wheel_folder(self._workspace.caches, self._locked, self._planned)
+                cache = wheel_folder(self._workspace.caches)
                 digests = {file.path.name: file.digest or "" for file in self._files}
                 stack.enter_context(wheel_cache.reserved(cache, digests))
                 variables = {**variables, **wheel_cache.variables(cache)}
@@ -82,13 +77,9 @@ def origins_file(prefix: Path) -> Path:
     return layout.state(prefix) / "pypi-origins.json"
 
 
-def wheel_folder(caches: Caches, locked: Locked, installed: Installation) -> Path:
-    """Where pixi unpacks and builds this environment's PyPI packages."""
-    if not locked.source_packages:
-        return wheel_cache.folder(caches, "checked")
-    return wheel_cache.folder(
-        caches, "checked", installed.key, resources.cpu_type(), str(installed.prefix)
-    )
+def wheel_folder(caches: Caches) -> Path:
+    """Where pixi unpacks the wheels that it installs."""
+    return wheel_cache.folder(caches, "checked")
 
 
 def _read(record: Path) -> dict[str, object]:

@@ -7,7 +7,7 @@ from toolpin.errors import ToolpinError
 from toolpin.lockfile.check import toolchain_of
 from toolpin.lockfile.model import Lock
 from toolpin.locking import together, toolchain_feature
-from toolpin.manifest import dependencies, presets, tool_table
+from toolpin.manifest import catalogue, dependencies, tool_table
 from toolpin.manifest.dependencies import set_frameworks
 from toolpin.manifest.draft import Draft
 from toolpin.manifest.model import DEFAULT, PYPI, Manifest
@@ -35,7 +35,7 @@ def pin(
     owner: str,
     request: Request,
     held: Mapping[str, Toolchain] | None = None,
-    frameworks: Sequence[presets.Preset] = (),
+    frameworks: Sequence[catalogue.Extension] = (),
 ) -> None:
     """Write the best toolchain for `request` into `manifest`. Parts of `held` stay if they can."""
     _declare(manifest, owner, request)
@@ -94,18 +94,18 @@ def write_given(
     _write_request(manifest, owner, request, choices, why)
 
 
-def _add_frameworks(manifest: Draft, owner: str, frameworks: Sequence[presets.Preset]) -> None:
+def _add_frameworks(manifest: Draft, owner: str, frameworks: Sequence[catalogue.Extension]) -> None:
     """Their packages go into the toolchain's feature, since they limit only that torch."""
     keys = ["feature", tool_table.feature_name(owner), PYPI]
     present = manifest.table(manifest.pixi, *keys)
-    texts = (text for preset in frameworks for text in preset.pypi)
+    texts = (text for framework in frameworks for text in framework.with_)
     entries = (pypi_entry(text, manifest.root, manifest.root) for text in texts)
     manifest.update(
         keys, {entry.name: entry.value for entry in entries if entry.name not in present}
     )
     _mark_format(manifest)
     every = (*tool_table.frameworks(manifest, owner), *frameworks)
-    set_frameworks(manifest, owner, (preset.name for preset in every))
+    set_frameworks(manifest, owner, (framework.label for framework in every))
 
 
 def _mark_format(manifest: Draft) -> None:

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,15 +13,16 @@ from toolpin.lockfile import changes
 from toolpin.lockfile.changes import Change
 from toolpin.lockfile.check import request_mismatch, require_valid
 from toolpin.lockfile.model import Lock
-from toolpin.locking import choose, outdated, pixi_lock
+from toolpin.locking import choose, extensions, outdated, pixi_lock
 from toolpin.locking.commit import commit
 from toolpin.locking.relock import Update
 from toolpin.locking.solve import solve
-from toolpin.manifest import dependencies, tool_table
+from toolpin.manifest import catalogue, dependencies, tool_table
 from toolpin.manifest.draft import Draft
 from toolpin.manifest.model import DEFAULT, Manifest
 from toolpin.manifest.specs import Entry, conda_entry, pypi_entry
 from toolpin.network.repodata import channel
+from toolpin.pixi.messages import PixiError
 from toolpin.resolver import pins
 from toolpin.toolchain import packages
 from toolpin.toolchain.refusal import Refusal
@@ -32,6 +34,7 @@ def _checked_draft(workspace: Workspace, environment: str | None) -> Draft:
     pixi_lock.check_manifest(workspace)
     for owner in tool_table.owners(manifest):
         tool_table.request(manifest, owner)
+    catalogue.of(manifest)
     manifest.require(DEFAULT if environment is None else environment)
     return Draft(manifest)
 
@@ -60,7 +63,7 @@ def add(
     draft, name = _checked_draft(workspace, environment), environment or DEFAULT
     parts = workspace.lock.all() if workspace.lock else []
     from_conda = {canonicalize_name(one) for locked in parts for one in locked.conda}
-    entries = []
+    entries, prebuilt = [], []
     for text in texts:
         entry = pypi_entry(text, base, draft.root, editable=editable) if pypi else conda_entry(text)
         dependencies.require_not_toolchain(entry.name, entry.value, name)
@@ -69,11 +72,14 @@ def add(
             raise UsageError(f"`{text}` is not a local path", hint="leave `--editable` out")
         if "channel" in details:
             entry = _with_listed_channel(workspace, name, entry)
+        entry, from_channel = extensions.sources(workspace, environment, entry)
         entries.append(dependencies.rerouted(entry, from_conda, tool_table.source_of(draft, name)))
-    dependencies.add(draft, environment, entries)
+        prebuilt.append(from_channel or entries[-1])
+    if prebuilt != entries:
+        with suppress(PixiError, Refusal):  # conda's build clashes with another package.
+            return _added(workspace, environment, prebuilt)
     try:
-        new = solve(workspace, draft)
-        outdated.require_recent(workspace, draft, environment, entries, new)
+        return _added(workspace, environment, entries)
     except Refusal as refusal:
         flags = [
             *(["--pypi"] * pypi),
@@ -84,8 +90,17 @@ def add(
         raise Refusal(
             refusal.message, *refusal.advice, arguments=refusal.arguments, then=then
         ) from None
-    old = workspace.lock
+
+
+def _added(workspace: Workspace, environment: str | None, entries: list[Entry]) -> list[Change]:
+    draft = Draft(workspace.manifest)
+    entries = [dependencies.from_true_source(draft, one) for one in entries]
+    dependencies.prefer_sdists(draft, entries)
+    dependencies.add(draft, environment, entries)
+    old, new = workspace.lock, solve(workspace, draft)
+    outdated.require_recent(workspace, draft, environment, entries, new)
     commit(workspace, draft, new)
+    extensions.announce_builds(old, new, environment or DEFAULT)
     return changes.between(old, new)
 
 

@@ -14,7 +14,7 @@ from toolpin.errors import ToolpinError
 from toolpin.host import detect
 from toolpin.lockfile.check import require_valid, with_toolchains
 from toolpin.lockfile.model import Lock
-from toolpin.locking import clashes
+from toolpin.locking import clashes, extensions
 from toolpin.locking.constraints import resolver_for
 from toolpin.locking.pypi_lock import NeedsCondaBound
 from toolpin.locking.relock import Update, lock_for
@@ -60,6 +60,7 @@ def solve(workspace: Workspace, manifest: Draft, update: Update | None = None) -
         if manifest.text == before:
             require_valid(manifest, lock)
             clashes.require_loadable(workspace, manifest, lock)
+            extensions.require_floors(workspace, manifest, lock)
             return lock
     raise ToolpinError(
         "the conda packages and the PyPI packages do not settle on versions that both accept",

@@ -1,16 +1,20 @@
 """Installing a lock for a moment, for the build scripts that tell nothing without torch."""
 
 import os
+from dataclasses import replace
 
 from toolpin import console
 from toolpin.activation.variables import activate
 from toolpin.errors import ToolpinError
 from toolpin.extensions.frontend import Interpreter
+from toolpin.extensions.script import Script
+from toolpin.extensions.switches import Parallelism, switches
 from toolpin.host import detect
 from toolpin.install.conda import install
 from toolpin.lockfile import document
 from toolpin.lockfile.document import Document
-from toolpin.manifest import tool_table
+from toolpin.manifest import catalogue, tool_table
+from toolpin.manifest.catalogue import Extension
 from toolpin.pixi import scratch_workspace
 from toolpin.pypi.project import Project
 from toolpin.toolchain.markers import marker_values
@@ -35,16 +39,21 @@ def read_sources(project: Project, environment: str, lock: Document) -> None:
         scratch.caches, locked = workspace.caches, scratch.require_lock().get(environment, here)
         assert locked
         with workspace.caches.mutex(shared=True):
-            installed = install(scratch, locked, offline=False, lock_checked=False, builds=False)
+            installed, _ = install(scratch, locked, offline=False, lock_checked=False, builds=False)
         paths = ToolchainPaths.in_prefix(installed.prefix, installed.toolchain)
+        inside = activate(pixi.manifest, environment, installed, os.environ)
         interpreter = Interpreter(
             paths.python,
             paths.site_packages,
             marker_values(here, installed.toolchain.python or ""),
-            activate(pixi.manifest, environment, installed, os.environ),
+            inside,
             workspace.uv,
             lambda: project.settings,
         )
+        entries = catalogue.of(manifest)
         for tree in project.sources.unread.values():
-            project.sources.ask(tree, interpreter, also=[])
+            entry, script = entries.get(tree.name) or Extension(tree.name), Script(tree.folder)
+            chosen = switches(inside, entry, installed.toolchain, script, Parallelism(1, 1))
+            also = [*script.undeclared, *entry.build_requires]
+            project.sources.ask(tree, replace(interpreter, variables=inside | chosen), also)
     project.forget_guesses()

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from toolpin.host import cuda_toolkit
-from toolpin.manifest import presets, tool_table
+from toolpin.manifest import catalogue, tool_table
 from toolpin.manifest.draft import Draft
 from toolpin.manifest.model import PYPI
 from toolpin.resolver import pins
@@ -59,16 +59,16 @@ def write(manifest: Draft, owner: str, request: Request, choices: Mapping[str, C
         manifest.update([*keys, PYPI], wheels, remove=PINNED if was_wheel else ())
         exported = manifest.table(written, platform, "activation", "env")
         variables = _activation(choice.toolchain, platform) if choice else {}
-        for preset in tool_table.frameworks(manifest, owner) if "CUDA_HOME" in variables else ():
-            variables |= preset.cuda_env
+        for one in tool_table.frameworks(manifest, owner) if "CUDA_HOME" in variables else ():
+            variables |= one.run_env
         every = _activation(Toolchain(nvcc="99"), platform)
-        of_presets = [name for preset in presets.known().values() for name in preset.cuda_env]
+        of_frameworks = [name for one in catalogue.frameworks() for name in one.run_env]
         manifest.update(
             [*keys, "activation", "env"],
             _with_additions(variables, exported),
             remove=[
                 *every,
-                *(() if "CUDA_HOME" in variables else of_presets),
+                *(() if "CUDA_HOME" in variables else of_frameworks),
             ],
             comment="Enough to build extensions under plain `pixi run`. You can add to the paths.",
         )

@@ -3,14 +3,15 @@
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from toolpin import console
 from toolpin.errors import ToolpinError, did_you_mean
-from toolpin.manifest import presets, tool_table
+from toolpin.manifest import catalogue, pypi_requirements, tool_table
 from toolpin.manifest.draft import Draft
 from toolpin.manifest.model import CONDA, DEFAULT, PYPI, Manifest
-from toolpin.manifest.specs import Entry, as_conda
+from toolpin.manifest.specs import Entry, as_conda, public_specifier
 from toolpin.resolver import pins
 from toolpin.resolver.sources.pypi import PINNED
 from toolpin.toolchain import packages, pypi_names, torch_wheels
@@ -56,6 +57,32 @@ def rerouted(entry: Entry, from_conda: Container[str], source: str | None) -> En
         console.note(f"`{entry.name}` comes from conda, {why}")
         return as_conda(entry.name, version)
     return entry
+
+
+def from_true_source(manifest: Manifest, entry: Entry) -> Entry:
+    """A PyPI requirement of a known extension, pointed at its repository if PyPI lacks it."""
+    details = dict(entry.value) if isinstance(entry.value, Mapping) else {"version": entry.value}
+    known = catalogue.find(catalogue.of(manifest), entry.name)
+    if entry.table != PYPI or not known or "version" not in details or "index" in details:
+        return entry
+    if not known.git:  # An alias such as `sat` may be another package's real name.
+        return entry
+    wanted = SpecifierSet(public_specifier(details.pop("version")))
+    pins = [one.version for one in wanted if one.operator == "==" and "*" not in one.version]
+    is_tagged = pins and "{version}" in known.tag and known.covers(pins[0])
+    if known.version and not wanted.contains(known.version, prereleases=True) and not is_tagged:
+        return entry
+    console.note(f"`{entry.name}` comes from its authors' repository, {known.git}")
+    return Entry(PYPI, known.name, known.place(pins[0] if is_tagged else "") | details)
+
+
+def prefer_sdists(manifest: Draft, entries: Iterable[Entry]) -> None:
+    """Pass over the wheels that have no kernels, and would compile them at first use."""
+    known = catalogue.of(manifest)
+    names = (canonicalize_name(one.name) for one in entries if one.table == PYPI)
+    listed = pypi_requirements.options(manifest, [DEFAULT]).get("no-binary", [])
+    if isinstance(listed, list) and (new := [n for n in names if n in known and known[n].sdist]):
+        manifest.extend(["pypi-options", "no-binary"], new)
 
 
 def own_feature(environment: str) -> str:
@@ -105,6 +132,17 @@ def remove(
 ) -> None:
     """Remove dependencies. With `alone`, refuse a line that another environment uses too."""
     listed = list(_listed(manifest, environment, [PYPI] if pypi else [CONDA, PYPI]))
+    entries, names = catalogue.of(manifest), {canonicalize_name(key) for _, key in listed}
+    known = ((name, catalogue.find(entries, name)) for name in wanted)
+    wanted = [
+        next(
+            (one for one in (name, entry.name, entry.conda) if canonicalize_name(one) in names),
+            name,
+        )
+        if entry
+        else name
+        for name, entry in known
+    ]
     for name in wanted:
         found = [(keys, key) for keys, key in listed if _same(key, name)]
         if not found:
@@ -131,15 +169,15 @@ def remove(
             manifest.update(keys, {}, remove=[key])
     if owner := tool_table.owner_of(manifest, environment):
         kept = [
-            preset.name
-            for preset in tool_table.frameworks(manifest, owner)
-            if not any(_same(preset.package, name) for name in wanted)
+            framework.label
+            for framework in tool_table.frameworks(manifest, owner)
+            if not any(_same(framework.name, name) for name in wanted)
         ]
         set_frameworks(manifest, owner, kept)
 
 
 def set_frameworks(manifest: Draft, owner: str, frameworks: Iterable[str]) -> None:
-    chosen = list(dict.fromkeys(presets.find(name).name for name in frameworks))
+    chosen = list(dict.fromkeys(catalogue.framework(name).label for name in frameworks))
     values = {"with": chosen} if chosen else {}
     manifest.update(tool_table.keys_of(owner), values, remove=["with"], absolute=True)
 

@@ -11,7 +11,7 @@ from decimal import Decimal
 from typing import Any
 
 from toolpin.errors import ToolpinError, did_you_mean
-from toolpin.manifest import presets
+from toolpin.manifest import catalogue
 from toolpin.manifest.model import DEFAULT, Manifest, Table
 from toolpin.toolchain.arch import Arch, parse_archs
 from toolpin.toolchain.request import KEYS, PLATFORMS, Request, parse_request
@@ -146,10 +146,10 @@ def sources_in_use(manifest: Manifest) -> set[str]:
     return {request(manifest, owner).source for owner in owners(manifest)}
 
 
-def frameworks(manifest: Manifest, owner: str) -> list[presets.Preset]:
+def frameworks(manifest: Manifest, owner: str) -> list[catalogue.Extension]:
     names = manifest.strings(manifest.table(manifest.data, *keys_of(owner)), "with")
     try:
-        return [presets.find(name) for name in names]
+        return [catalogue.framework(name) for name in names]
     except ToolpinError as error:
         raise ToolpinError(f"{error.message}, in `{manifest.path}`", hint=error.hint) from error
 

@@ -46,7 +46,7 @@ class Caches:
 
     @property
     def wheels(self) -> Path:
-        """The folders in which pixi unpacks and builds PyPI packages."""
+        """The folders in which pixi unpacks wheels."""
         return self.root / "toolpin-wheels"
 
     @property

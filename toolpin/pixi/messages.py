@@ -14,8 +14,6 @@ _HINTS = {
     "`toolpin init` to choose a toolchain around it",
     r"No module named": "source packages build against the environment, without isolation: add "
     "the missing build tool with `toolpin add`",
-    r"metadata version `0\.0\.0`": "its build did not learn its version, which usually comes from "
-    "setuptools-scm: `toolpin add setuptools-scm`",
     r"╭─\[": "fix that line",
 }
 # "Failed to download and build" is also said of a source package whose build fails.

@@ -1,8 +1,7 @@
-"""The folders in which the uv inside pixi unpacks and builds PyPI packages.
+"""The folders in which the uv inside pixi unpacks PyPI packages.
 
-Workaround: pixi finds a cached wheel by its file name, and reuses a built one with any toolchain.
-So each toolchain gets a folder of its own, and a folder is emptied when a name gets a new hash.
-No fix is known.
+Workaround: pixi finds a cached wheel by its file name, so a folder is emptied when a name gets a
+new hash. No fix is known.
 """
 
 import hashlib
@@ -26,13 +25,8 @@ def folder(caches: Caches, *identity: object) -> Path:
 
 
 def variables(cache: Path) -> dict[str, str]:
-    """Variables under which pixi unpacks and builds in `cache`."""
-    # setuptools would link whatever an earlier toolchain left in a local package's `build/`.
-    files.write(cache / "setuptools.cfg", f"[build]\nbuild_base = build/toolpin-{cache.name}\n")
-    return {
-        "PIXI_CACHE_PYPI_WHEELS_DIR": str(cache),
-        "DIST_EXTRA_CONFIG": str(cache / "setuptools.cfg"),
-    }
+    """Variables under which pixi unpacks into `cache`."""
+    return {"PIXI_CACHE_PYPI_WHEELS_DIR": str(cache)}
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from toolpin.errors import BuildFailed, ToolpinError
 from toolpin.extensions import sources
 from toolpin.extensions.frontend import Frontend, Interpreter
 from toolpin.host import clean_env
+from toolpin.manifest import catalogue
 from toolpin.manifest.model import Table
 from toolpin.network import download
 from toolpin.network.download import Download
@@ -41,6 +42,7 @@ class SourcePackages:
 
     def __init__(self, workspace: Workspace, settings: dict[str, Any]) -> None:
         self._workspace, self._settings = workspace, settings
+        self._entries = catalogue.of(workspace.manifest)
         indexes = repr([settings.get(key) for key in ("index-url", "extra-index-url")])
         self._home = workspace.uv.cache / "metadata-v1"
         self._releases = self._home / hashlib.sha256(indexes.encode()).hexdigest()[:16]
@@ -65,6 +67,11 @@ class SourcePackages:
                 place.get("rev") or place.get("branch") or place.get("tag"),
             )
             tree, commit = sources.checkout(caches, place["git"], commit or ref)
+            entry = self._entries.get(name)
+            keys = {key: place[key] for key in place if key not in ("extras", "env-markers")}
+            if entry and entry.requires is not None and entry.version and entry.place() == keys:
+                known = Metadata(name, entry.version, tuple(entry.requires))
+                return known, File(f"{location}#{commit}", {})
             source = SourceTree(name, tree / inner, f"{commit}/{inner}")
             return self._read(source), File(f"{location}#{commit}", {})
         if "path" in place:

@@ -48,7 +48,7 @@ def extras(toolchain: Toolchain) -> list[Pin]:
     cuda = source.cuda_extras(toolchain) if toolchain.nvcc and not toolchain.nvcc_folder else []
     if cuda and toolchain.nvcc_from:
         cuda = [_beside_nvcc(pin, toolchain) for pin in (*map(Pin, _TOOLKIT_PARTS), *cuda)]
-    return [*cuda, *source.build_tools(toolchain)[1]]
+    return [*cuda, *source.build_tools(toolchain)[1], Pin("ccache")]
 
 
 def _beside_nvcc(pin: Pin, toolchain: Toolchain) -> Pin:

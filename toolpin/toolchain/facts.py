@@ -29,6 +29,7 @@ class Torch:
     gcc_max: int | None
     cuda_max: int | None
     setuptools: str
+    standard: int
     archs: frozenset[str]
     dropped: frozenset[str]
 
@@ -89,6 +90,7 @@ def torch(version: str) -> Torch | None:
         gcc_max=row.get("gcc-max"),
         cuda_max=row.get("cuda-max"),
         setuptools=row.get("setuptools", "*"),
+        standard=max(one.get("standard", 0) for one in rows),
         archs=archs,
         dropped=dropped,
     )

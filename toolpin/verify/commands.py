@@ -43,10 +43,8 @@ def repair(workspace: Workspace, environment: str | None, *, offline: bool) -> R
                     hint="repair it on the target machine",
                 )
             require_valid(manifest, workspace.require_lock(), only=name)
-            pixi = workspace.pixi(offline=offline)
+            workspace.pixi(offline=offline)
             prefix = settled_prefix(workspace, name)
-            if locked.source_packages:
-                pixi.require_safe_path(manifest.name)
             is_met = not request_mismatch(manifest, locked, request)
             is_current = is_met and pixi_lock.is_up_to_date(workspace)
             comparison = Comparison(workspace, locked, prefix, judge)

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from toolpin.diagnose import causes
-from toolpin.diagnose.doctor import elf
 from toolpin.diagnose.doctor.interpreter import Python
 from toolpin.diagnose.doctor.loader import Loader
 from toolpin.diagnose.doctor.runner import Runner, error_lines, probe_failed, split
+from toolpin.host import elf
 from toolpin.toolchain.rules import Finding
 from toolpin.toolchain.versions import major, minor
 

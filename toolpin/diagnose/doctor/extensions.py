@@ -9,20 +9,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from toolpin.diagnose import causes
-from toolpin.diagnose.doctor import elf
-from toolpin.diagnose.doctor.elf import Library, demangle
 from toolpin.diagnose.doctor.interpreter import Torch
 from toolpin.diagnose.doctor.inventory import Installed, Owners
 from toolpin.diagnose.doctor.loader import Loader, cudart_major
+from toolpin.extensions.proof import TORCH_SYMBOL
+from toolpin.host import elf
+from toolpin.host.elf import Library, demangle
 from toolpin.toolchain.rules import Finding
 from toolpin.toolchain.versions import major, release
 
 _TORCH_LIBRARY = re.compile(r"lib(c10|torch)(_(cpu|python|cuda\w*|hip))?\.so").fullmatch
 _CUDA_LIBRARY = re.compile(r"lib(cu(dart|blas|blasLt|sparse|solver|fft|rand)|nvrtc)\.so\.").match
-_TORCH_SYMBOL = re.compile(
-    r"_Z(T[VISTHW]|GV)?Z?N[KRO]*(3c10|4c10d|2at|5torch|6caffe2|8pybind11)|aoti_torch_|torch_"
-    r"|(_Z\d+)?THP[A-Z]"
-).match
 _CUDA_SYMBOL = re.compile(r"(__)?(cuda|cublas|cusparse|cusolver|cudnn|nccl|nvrtc)[A-Z]").match
 _VARIANT = re.compile(r"(?<![a-z])((cuda|cu|rocm|torch|pt)[_-]?\d+([._]\d+)*|cpu)")
 
@@ -49,7 +46,7 @@ def _is_extension(file: Installed) -> bool:
         return True
     # A module may rely on `import torch` to load the libraries.
     return file.is_module and any(
-        name.startswith("_Z") and _TORCH_SYMBOL(name) for name in file.library.undefined
+        name.startswith("_Z") and TORCH_SYMBOL(name) for name in file.library.undefined
     )
 
 
@@ -170,7 +167,7 @@ class Extensions:
         left = {
             name
             for name in set(file.library.undefined) - self._provided
-            if (_TORCH_SYMBOL(name) and (complete or not name.startswith("torch_")))
+            if (TORCH_SYMBOL(name) and (complete or not name.startswith("torch_")))
             or (complete and _CUDA_SYMBOL(name))
         }
         # Extensions need mostly the same torch symbols, so each symbol is looked up only once.

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from toolpin.diagnose.doctor import elf
-from toolpin.diagnose.doctor.elf import Library
 from toolpin.diagnose.doctor.interpreter import Python
+from toolpin.host import elf
+from toolpin.host.elf import Library
 
 _WITHOUT_LIBRARIES = ("__pycache__", "include", "node_modules")
 

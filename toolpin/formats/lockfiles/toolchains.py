@@ -10,7 +10,7 @@ from toolpin.formats.lockfiles import graph
 from toolpin.host import cuda_toolkit
 from toolpin.lockfile import document
 from toolpin.lockfile.model import Locked
-from toolpin.manifest import presets
+from toolpin.manifest import catalogue
 from toolpin.resolver import pins
 from toolpin.resolver.pins import read_toolchain
 from toolpin.resolver.search import Choice
@@ -65,10 +65,11 @@ def find(parts: list[Locked], asked: Request) -> Found:
         nvcc_from=request.nvcc_from or _nvcc_channel(parts[0]),
     )
     frameworks = tuple(
-        preset.name
-        for preset in presets.known().values()
+        framework.label
+        for framework in catalogue.frameworks()
         if all(
-            preset.package in one.pypi and satisfies(read_toolchain(one).torch or "0", preset.torch)
+            framework.name in one.pypi
+            and satisfies(read_toolchain(one).torch or "0", framework.torch)
             for one in parts
         )
     )

@@ -39,7 +39,19 @@ class Library:
     needed: list[str] = field(default_factory=list)
     rpath: list[str] = field(default_factory=list)
     runpath: list[str] = field(default_factory=list)
+    search_path_at: int = 0
+    """The file offset of the text of `rpath` or `runpath`."""
     sections: dict[int, _Section] = field(default_factory=dict)
+
+    def content(self, wanted: str) -> bytes:
+        """The bytes of the section with this name, if there is one."""
+        with self._table(_DYNAMIC) as (data, _), _damage():
+            start, size, count, names = struct.unpack_from("<40xQ10xHHH", data)
+            rows = [struct.unpack_from("<I20xQQ", data, start + i * size) for i in range(count)]
+            for name, at, length in rows:
+                if _text(data, rows[names][1] + name) == wanted:
+                    return data[at : at + length]
+        return b""
 
     @functools.cached_property
     def undefined(self) -> list[str]:
@@ -120,8 +132,7 @@ class Library:
             yield data, self.sections[kind]
 
 
-@functools.cache
-def read(path: str) -> Library | None:
+def read_anew(path: str) -> Library | None:
     """Read a dynamically linked ELF file. Return `None` for any other file, or a damaged one."""
     if (data := _mapped(path)) is None:
         return None
@@ -143,8 +154,12 @@ def read(path: str) -> Library | None:
             elif tag in (_RPATH, _RUNPATH):
                 folders = library.rpath if tag == _RPATH else library.runpath
                 folders += _text(data, table.strings + value).split(":")
+                library.search_path_at = table.strings + value
         return library
     return None
+
+
+read = functools.cache(read_anew)
 
 
 def _mapped(path: str) -> mmap.mmap | None:

@@ -1,0 +1,95 @@
+"""Rewriting a compiler's arguments for the target. These functions do no I/O."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from toolpin.toolchain.arch import Arch, arch_list, merge_archs
+
+Rewritten = tuple[list[str], list[str]]
+"""The arguments, and what was changed, in words."""
+
+_ARCH_OPTIONS = (
+    "-gencode",
+    "--generate-code",
+    "-arch",
+    "--gpu-architecture",
+    "-code",
+    "--gpu-code",
+)
+_ONE_ARCH = {"-ptx", "--ptx", "-cubin", "--cubin", "-optix-ir", "--optix-ir", "-E", "-M", "-MM"}
+_SOURCE = re.compile(r"[^-].*\.(cu|c|cc|cpp|cxx|C)").fullmatch
+_STANDARD = re.compile(r"((?:^|[\s,='\"])(?:--?std[= ])(?:c|gnu)\+\+)(\w\w)\b")
+_YEARS = {"98": 3, "0x": 11, "1y": 14, "1z": 17, "2a": 20, "2b": 23, "2c": 26}
+_FOR_HOST = ("-Xcompiler", "--compiler-options", "-Xptxas", "--ptxas-options", "-Xlinker")
+
+
+def sources(arguments: Sequence[str]) -> list[str]:
+    return [one for one in arguments if _SOURCE(one)]
+
+
+def without(arguments: Sequence[str], options: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The arguments without these options, and the options' values."""
+    rest, values, words = [], [], iter(arguments)
+    for word in words:
+        name, has_value, value = word.partition("=")
+        if name in options:
+            values.append(value if has_value else next(words, ""))
+        else:
+            rest += [word, next(words, "")] if word in _FOR_HOST else [word]
+    return rest, values
+
+
+def without_threads(arguments: Sequence[str]) -> list[str]:
+    rest = without(arguments, ("--threads", "-t"))[0]
+    return [one for one in rest if not re.fullmatch(r"-t\d+", one)]
+
+
+def for_target(arguments: Sequence[str], target: Sequence[Arch]) -> Rewritten:
+    """nvcc's arguments, with the target's architectures in place of the package's."""
+    rest, values = without(arguments, _ARCH_OPTIONS)
+    links = {"-dlink", "--device-link"} & set(rest)
+    is_special = _ONE_ARCH & set(rest) or any("lto_" in one for one in values)
+    if not target or is_special or not (values or links or sources(rest)):
+        return list(arguments), []
+    named = re.findall(r"(?:sm|compute)_(\d{2,3}[af]?)", " ".join(values))
+    asked = merge_archs(map(Arch.parse, named))
+    chosen = _chosen(asked, target)
+    changes = []
+    if (names := [one.name for one in chosen]) != [one.name for one in asked]:
+        theirs = arch_list(asked) or " ".join(values) or "nvcc's default"
+        changes.append(f"compiled for {';'.join(names)} in place of {theirs}")
+    return [*rest, *(flag for one in chosen for flag in one.gencode)], changes
+
+
+def _chosen(asked: Sequence[Arch], target: Sequence[Arch]) -> tuple[Arch, ...]:
+    """A file that names `sm_90a` uses instructions that plain `sm_90` lacks."""
+    special = [one for one in asked if one.variant]
+    is_special_only = bool(special) and len(special) == len(asked)
+    chosen = []
+    for gpu in target:
+        if own := [one for one in special if one.runs_on(gpu)]:
+            chosen.append(own[-1])
+            # Such PTX runs on no later GPU, so the plain kind goes beside it.
+            chosen += [replace(gpu, variant="")] if gpu.ptx and not is_special_only else []
+        elif not is_special_only:
+            chosen.append(gpu)
+    # No target can run this file, but the package still links against it.
+    return merge_archs(chosen or special[:1])
+
+
+def with_standard(arguments: Sequence[str], oldest: int) -> Rewritten:
+    """The arguments, with any C++ standard before `oldest` lifted to it."""
+    changes = []
+
+    def lifted(found: re.Match[str]) -> str:
+        year = _YEARS.get(found[2]) or (int(found[2]) if found[2].isdigit() else oldest)
+        if year >= oldest:
+            return found[0]
+        changes.append(f"compiled as C++{oldest} in place of C++{found[2]}, which torch rejects")
+        return f"{found[1]}{oldest}"
+
+    joined, words = [], iter(arguments)
+    for word in words:
+        joined.append(f"-std={next(words, '')}" if word in ("-std", "--std") else word)
+    return [_STANDARD.sub(lifted, word) for word in joined], changes

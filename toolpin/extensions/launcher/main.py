@@ -1,0 +1,119 @@
+"""One call of a compiler: rewrite its arguments, wait for a slot, and run it under ccache."""
+
+import os
+import re
+import shlex
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+from toolpin.extensions.launcher import flags
+from toolpin.extensions.launcher.settings import Report, Settings
+from toolpin.extensions.launcher.slots import Slots
+from toolpin.toolchain.arch import parse_archs
+
+_KILLED = re.compile(
+    rb"Killed signal terminated|due to signal 9\b|^Killed$|: Killed\b|std::bad_alloc"
+    rb"|[Oo]ut of memory|[Mm]emory allocation failure|virtual memory exhausted",
+    re.MULTILINE,
+).search
+_SEARCH_PATHS = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
+_DEPENDENCIES = {"-MD", "-MMD", "--generate-dependencies-with-compile"}
+
+
+def main(settings_file: str, stand_in: str, *given: str) -> int:
+    settings, variables = Settings.load(settings_file), dict(os.environ)
+    compiler = settings.compilers[stand_in]
+    arguments, changes = list(given), list[str]()
+    if is_nvcc := os.path.basename(compiler) == "nvcc":
+        before, after = (variables.pop(f"NVCC_{end}_FLAGS", "") for end in ("PREPEND", "APPEND"))
+        arguments = [*shlex.split(before), *arguments, *shlex.split(after)]
+        arguments = [_real(one, settings) for one in flags.without_threads(arguments)]
+        arguments, changes = flags.for_target(arguments, parse_archs([settings.archs]))
+    arguments, lifted = flags.with_standard(arguments, settings.standard)
+    if not (sources := flags.sources(arguments)):
+        os.execve(compiler, [compiler, *arguments], variables)
+    if is_nvcc or not sources[0].endswith(".c"):
+        arguments += settings.nvcc_flags if is_nvcc else settings.cxx_flags
+    code, is_cached, seconds = _Compile(settings, compiler, arguments, variables).run(changes)
+    is_probe = re.search(r"CMakeFiles/(CMakeScratch|CMakeTmp|\d)", os.path.abspath(sources[0]))
+    if not code and not is_probe:
+        is_native = any(re.search(r"-m(arch|cpu)=native", one) for one in arguments)
+        Report(sources[0], is_cached, seconds, changes + lifted, is_native).send(settings.scratch)
+    return code
+
+
+def _real(argument: str, settings: Settings) -> str:
+    """nvcc must call the host compiler itself: a stand-in would wait for nvcc's own slot."""
+    head, sign, path = argument.rpartition("=")
+    return head + sign + settings.compilers.get(path, path)
+
+
+class _Compile:
+    def __init__(
+        self, settings: Settings, compiler: str, arguments: list[str], variables: dict[str, str]
+    ) -> None:
+        self._settings, self._variables = settings, variables | {"TMPDIR": settings.scratch}
+        self._own = os.path.join(settings.scratch, f"{os.getpid()}-{time.monotonic_ns()}")
+        self._command = [compiler, *arguments]
+        if settings.ccache and {"-c", "--compile", "-dc", "--device-c"} & set(arguments):
+            self._use_ccache(settings.ccache)
+
+    def _use_ccache(self, ccache: str) -> None:
+        """ccache judges by the headers that a compile lists, so each must list them all."""
+        if not _DEPENDENCIES & set(self._command):
+            self._command += ["-MD", "-MF", f"{self._own}.d"]
+        self._command = [ccache, *("-MD" if one == "-MMD" else one for one in self._command)]
+        self._variables |= self._settings.ccache_variables
+        self._variables["CCACHE_STATSLOG"] = f"{self._own}.stats"
+        # ccache makes the paths in arguments relative, and takes those in variables as they are.
+        base = self._variables["CCACHE_BASEDIR"]
+        for name in self._variables.keys() & _SEARCH_PATHS:
+            folders = self._variables[name].split(":")
+            relative = (os.path.relpath(one) if one.startswith(base) else one for one in folders)
+            self._variables[name] = ":".join(relative)
+
+    def run(self, changes: list[str]) -> tuple[int, bool, float]:
+        """The exit code, whether ccache had the result, and the seconds that it took."""
+        slots, threads = Slots(self._settings.scratch, self._settings.jobs), self._settings.threads
+        while True:
+            with slots.one() as jobs:
+                start = time.monotonic()
+                code, said = self._once(threads if jobs == self._settings.jobs else 1)
+            is_killed = code in (-signal.SIGKILL, 128 + signal.SIGKILL) or (code and _KILLED(said))
+            if not is_killed or (jobs == 1 and threads == 1):
+                break
+            slots.reduce(jobs := max(1, jobs // 2))
+            threads = 1
+            changes.append(
+                f"a compiler ran out of memory, so the build went on with {jobs} at once"
+            )
+        sys.stderr.buffer.write(said)
+        if is_killed:
+            sys.stderr.buffer.write(b"fatal error: Killed signal terminated program, run alone\n")
+        is_cached = False
+        with suppress(OSError), open(f"{self._own}.stats", "rb") as stats:
+            is_cached = b"_cache_hit" in stats.read()
+        return code if code >= 0 else 128 - code, is_cached, time.monotonic() - start
+
+    def _once(self, threads: int) -> tuple[int, bytes]:
+        # In a variable, since ccache would take another number for another compile.
+        more = {"NVCC_APPEND_FLAGS": f"--threads={threads}"} if threads > 1 else {}
+        with subprocess.Popen(
+            self._command,
+            env=self._variables | more,
+            stderr=subprocess.PIPE,
+            preexec_fn=os.setpgrp,
+        ) as running:
+            while True:
+                try:
+                    said = running.communicate(timeout=0.25)[1]
+                except subprocess.TimeoutExpired:
+                    # Left running, the build would write into the folder of the next one.
+                    if not os.path.exists(f"/proc/{self._settings.owner}/exe"):
+                        os.killpg(running.pid, signal.SIGKILL)
+                        sys.exit("the toolpin that started this build has ended")
+                else:
+                    return running.returncode, said

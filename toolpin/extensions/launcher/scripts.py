@@ -1,0 +1,76 @@
+"""Putting the launcher in front of an environment's compilers, for one build."""
+
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import toolpin
+from toolpin import files, folders
+from toolpin.extensions.launcher.settings import Settings
+
+_START = (
+    "import sys; sys.path.append(sys.argv.pop(1)); "
+    "from toolpin.extensions.launcher.main import main; sys.exit(main(*sys.argv[1:]))"
+)
+
+
+def install(folder: Path, variables: Mapping[str, str], settings: Settings) -> dict[str, str]:
+    """Write the stand-ins into `folder`. Returns the variables that lead a build to them."""
+    changed = {"TORCH_NO_COMPILER_WRAPPER": "1"}  # Or torch puts ccache in front of the launcher.
+    compilers = {}
+    for name in ("CC", "CXX"):
+        # A value with arguments is the user's own wrapper, and stays.
+        if real := shutil.which(variables.get(name, ""), path=variables["PATH"]):
+            changed[name] = str(folder / "bin" / os.path.basename(real))
+            compilers[changed[name]] = real
+    if home := variables.get("CUDA_PATH") and variables.get("CUDA_HOME"):
+        own = _cuda_home(Path(home), folder / "cuda")
+        compilers[nvcc := str(own / "bin" / "nvcc")] = os.path.join(home, "bin", "nvcc")
+        (folder / "nvcc" / "bin").mkdir(parents=True)
+        for name in ("include", "lib64"):
+            (folder / "nvcc" / name).symlink_to(own / name)
+        (folder / "nvcc" / "bin" / "nvcc").symlink_to(nvcc)
+        changed |= {"CUDA_HOME": str(own), "CUDA_PATH": str(own), "CUDACXX": nvcc}
+        changed["PATH"] = os.pathsep.join([str(folder / "nvcc" / "bin"), variables["PATH"]])
+    settings_file = str(folder / "launcher.json")
+    start = [sys.executable, "-I", "-S", "-c", _START, str(Path(toolpin.__file__).parents[1])]
+    for path in compilers:
+        script = f'#!/bin/sh\nexec {shlex.join([*start, settings_file, path])} "$@"\n'
+        files.write(Path(path), os.fsencode(script), mode=0o755)
+    folder.mkdir(parents=True, exist_ok=True)
+    replace(settings, compilers=compilers).save(settings_file)
+    return changed
+
+
+def _cuda_home(real: Path, own: Path) -> Path:
+    """Links to all of the toolkit but nvcc."""
+    (own / "bin").mkdir(parents=True)
+    for entry in (*real.iterdir(), *(real / "bin").iterdir()):
+        if (name := entry.relative_to(real)) not in (Path("bin"), Path("bin", "nvcc")):
+            (own / name).symlink_to(entry)
+    return own
+
+
+def ccache_variables(
+    variables: Mapping[str, str], toolchain_key: str, base: str, *, anew: bool
+) -> dict[str, str]:
+    """Settings under which a compile is found again in another workspace and on another machine."""
+    ours = {
+        "CCACHE_BASEDIR": base,
+        "CCACHE_NOHASHDIR": "1",
+        "CCACHE_COMPILERCHECK": f"string:{toolchain_key}",
+        # nvcc's preprocessor shows only the device's side of a file, so it cannot tell an edit.
+        "CCACHE_DEPEND": "1",
+        # The sources were unpacked a moment ago.
+        "CCACHE_SLOPPINESS": "include_file_ctime,include_file_mtime,locale",
+        **({"CCACHE_RECACHE": "1"} if anew else {}),
+    }
+    if "CCACHE_DIR" in variables:
+        return ours
+    home = Path(variables.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    config = variables.get("CCACHE_CONFIGPATH") or home / "ccache" / "ccache.conf"
+    return ours | {"CCACHE_DIR": str(folders.cache() / "ccache"), "CCACHE_CONFIGPATH": str(config)}

@@ -1,0 +1,54 @@
+"""What one build tells the launcher, and what the launcher reports of each compiled file."""
+
+import json
+import os
+from dataclasses import asdict, dataclass, field
+
+
+@dataclass(frozen=True)
+class Settings:
+    compilers: dict[str, str]
+    """For each stand-in, the compiler that it stands for."""
+    archs: str
+    """The target's. Empty if the package's own list stays."""
+    standard: int
+    """The oldest C++ standard that torch accepts; 0 for a package that does not use torch."""
+    cxx_flags: list[str]
+    nvcc_flags: list[str]
+    jobs: int
+    threads: int
+    ccache: str | None
+    ccache_variables: dict[str, str]
+    scratch: str
+    """A local folder for the job slots, the reports and the compilers' temporary files."""
+    owner: int
+    """The process id of the toolpin that builds."""
+
+    def save(self, path: str) -> None:
+        with open(path, "w", encoding="ascii") as file:
+            json.dump(asdict(self), file)
+
+    @classmethod
+    def load(cls, path: str) -> "Settings":
+        with open(path, "rb") as file:
+            return cls(**json.load(file))
+
+
+@dataclass(frozen=True)
+class Report:
+    source: str
+    is_cached: bool
+    seconds: float
+    changes: list[str] = field(default_factory=list)
+    is_native: bool = False
+    """Whether the code is for this machine's processor alone."""
+
+    def send(self, scratch: str) -> None:
+        with open(os.path.join(scratch, "reports"), "ab", buffering=0) as file:
+            file.write(json.dumps(asdict(self)).encode() + b"\n")
+
+    @classmethod
+    def received(cls, scratch: str) -> "list[Report]":
+        with open(os.path.join(scratch, "reports"), "ab+") as file:
+            file.seek(0)
+            return [cls(**json.loads(line)) for line in file if line.endswith(b"\n")]

@@ -1,0 +1,58 @@
+"""The files of a package in a local folder whose edit calls for a new build."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from toolpin.network.download import sha256_of
+
+IS_COMPILED = re.compile(
+    r".*\.(c|cc|cpp|cxx|cu|cuh|h|hh|hpp|hxx|inc|inl|ipp|tpp|pyx|pxd|rs|f90|cmake|in|mk)"
+    r"|setup\.(py|cfg)|pyproject\.toml|CMakeLists\.txt|meson\.build|Makefile|Cargo\.(toml|lock)"
+).fullmatch
+_IS_OUTPUT = re.compile(r".*\.(so|o|a|pyc|log)|.*~").fullmatch
+_IS_SKIPPED = re.compile(r"\..*|__pycache__|node_modules|.*\.(egg|dist)-info").fullmatch
+
+
+def walk(folder: Path) -> Iterator[tuple[Path, bool]]:
+    """Each file outside environments and build folders, and whether it is in a Python package."""
+    packages = set()
+    for parent, folders, names in os.walk(folder):
+        here = Path(parent)
+        is_top = here == folder
+        if not is_top and {"pyvenv.cfg", "conda-meta", "CMakeCache.txt"} & {*folders, *names}:
+            folders.clear()
+            continue
+        outputs = ("build", "dist", "target") if is_top else ()
+        folders[:] = sorted(one for one in folders if not _IS_SKIPPED(one) and one not in outputs)
+        if (not is_top and "__init__.py" in names) or here.parent in packages:
+            packages.add(here)
+        yield from ((here / n, here in packages) for n in sorted(names) if not n.startswith("."))
+
+
+def inputs(folder: Path, *, editable: bool) -> list[Path]:
+    """Python files and data count only where the build copies them."""
+    return [
+        path
+        for path, in_package in walk(folder)
+        if (
+            IS_COMPILED(path.name)
+            or (not editable and (in_package or path.suffix == ".py") and not _IS_OUTPUT(path.name))
+        )
+        and path.is_file()
+    ]
+
+
+def digests(folder: Path, paths: Iterable[Path]) -> dict[str, str]:
+    return {str(path.relative_to(folder)): sha256_of(path) for path in paths}
+
+
+def digest(of_files: Mapping[str, str]) -> str:
+    return hashlib.sha256(repr(sorted(of_files.items())).encode()).hexdigest()
+
+
+def with_folders(folder: Path, paths: list[Path]) -> list[Path]:
+    """Also the folders, which show a new file. Not the top one, where all sorts of files come."""
+    return [*paths, *sorted({path.parent for path in paths} - {folder})]

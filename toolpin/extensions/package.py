@@ -1,0 +1,121 @@
+"""A locked source package: where its source is, and what identifies a build of it."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from urllib.parse import parse_qsl, urlsplit
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from toolpin.extensions import local_files
+from toolpin.lockfile.model import Locked
+from toolpin.manifest import catalogue
+from toolpin.manifest.catalogue import Extension
+from toolpin.manifest.model import Manifest
+from toolpin.network import download
+
+_METHOD = 1
+"""Raise this when toolpin would build another wheel from the same inputs."""
+_SHAPES_A_WHEEL = (
+    *("build_requires", "env", "cuda_env", "config_settings"),
+    *("cxx_flags", "nvcc_flags", "launcher", "keep_archs"),
+)
+
+
+@dataclass(frozen=True)
+class SourcePackage:
+    name: str
+    version: str | None
+    location: str
+    """As the lock has it."""
+    hash: str | None
+    entry: Extension
+    is_known: bool
+    """Whether toolpin's own catalogue has it."""
+    folder: Path | None = None
+    """For a package in a local folder."""
+    is_editable: bool = False
+    subdirectory: str = ""
+
+    @property
+    def git(self) -> tuple[str, str] | None:
+        """The repository and the commit."""
+        if not self.location.startswith("git+"):
+            return None
+        url = urlsplit(self.location.removeprefix("git+"))
+        return self.location.removeprefix("git+").partition("#")[0].partition("?")[0], url.fragment
+
+    @cached_property
+    def files(self) -> dict[str, str]:
+        """A local package's inputs with their digests, as they were when first asked for."""
+        if not self.folder:
+            return {}
+        inputs = local_files.inputs(self.folder, editable=self.is_editable)
+        return local_files.digests(self.folder, inputs)
+
+    @property
+    def key(self) -> str:
+        """Covers the source and the entry. It has no path or mirror in it."""
+        if self.folder:
+            source = local_files.digest(self.files)
+        else:
+            source = self.git[1] if self.git else self.hash or self.location
+        entry = [getattr(self.entry, name) for name in _SHAPES_A_WHEEL]
+        parts = [_METHOD, source, self.subdirectory, self.is_editable, entry]
+        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
+
+    def reread(self) -> "SourcePackage":
+        return replace(self)
+
+
+def of(manifest: Manifest, locked: Locked) -> list[SourcePackage]:
+    """The source packages, each after those that it requires."""
+    entries = catalogue.of(manifest)
+    values = manifest.pypi_dependencies(locked.environment)
+    listed = {str(canonicalize_name(k)): v for k, v in values.items() if isinstance(v, Mapping)}
+    found = []
+    for name in _in_order(locked):
+        location = locked.pypi[name].location
+        path = download.local_path(location.removeprefix("direct+"), manifest.root)
+        is_git, is_folder = location.startswith("git+"), bool(path and path.is_dir())
+        url = urlsplit(location)
+        inner = dict(parse_qsl(url.query if is_git else url.fragment)).get("subdirectory")
+        version = None if is_folder or not locked.pypi[name].version else locked.pypi[name].version
+        digest = locked.pypi_sha256(name) or locked.pypi_hash(name, "md5")
+        if path and not digest and path.is_file():
+            digest = download.sha256_of(path)
+        found.append(
+            SourcePackage(
+                name,
+                version and str(version),
+                location,
+                digest,
+                entries.get(name) or Extension(name),
+                name in catalogue.built_in(),
+                path.resolve() if path and is_folder else None,
+                is_folder and bool(listed.get(name, {}).get("editable")),
+                inner or ("" if is_folder else listed.get(name, {}).get("subdirectory", "")),
+            )
+        )
+    return found
+
+
+def _in_order(locked: Locked) -> list[str]:
+    order: list[str] = []
+    seen: set[str] = set()
+
+    def visit(name: str) -> None:
+        if name in locked.pypi and name not in seen:
+            seen.add(name)
+            for text in locked.pypi[name].requires_dist:
+                if "extra ==" not in text:
+                    visit(canonicalize_name(Requirement(text).name))
+            order.append(name)
+
+    for name in (sources := locked.source_packages):
+        visit(name)
+    return [name for name in order if name in sources]

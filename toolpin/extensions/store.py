@@ -1,0 +1,84 @@
+"""Built wheels, shared by all workspaces.
+
+An entry is the folder `<toolchain key>/built-wheels/<name>/<source key>/<variables' digest>` in the
+kernel cache, with the wheel and `record.json`. It is put there in one step, names no workspace, and
+can be copied to another cache or deleted at any time.
+"""
+
+import contextlib
+import hashlib
+import json
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from toolpin import files
+from toolpin.extensions.package import SourcePackage
+from toolpin.network.download import sha256_of
+from toolpin.pixi.caches import Caches
+
+FOLDER = "built-wheels"
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Record:
+    """What is known of a build beyond its source and its toolchain."""
+
+    wheel: str
+    sha256: str
+    reads: list[str]
+    """Patterns for the names of the variables that count."""
+    values: dict[str, str]
+    """Digests of those that were set."""
+    has_device_code: bool
+    modules: list[str]
+    files: int
+    format: int = FORMAT
+
+
+def folder(caches: Caches, toolchain_key: str, package: SourcePackage) -> Path:
+    return caches.kernels / toolchain_key / FOLDER / package.name / package.key
+
+
+def find(
+    home: Path, values_of: Callable[[Sequence[str]], dict[str, str] | None]
+) -> tuple[Record, Path] | None:
+    """The undamaged wheel that was built with the variables that `values_of` gives now."""
+    for record, wheel in _entries(home, "*"):
+        with contextlib.suppress(OSError):
+            if record.values == values_of(record.reads) and sha256_of(wheel) == record.sha256:
+                return record, wheel
+    return None
+
+
+def files_compiled(home: Path) -> int:
+    """How many files another build of this package has compiled, if there was one."""
+    pattern = f"*/{FOLDER}/{home.parent.name}/*/*"
+    return next((record.files for record, _ in _entries(home.parents[3], pattern)), 0)
+
+
+def place(home: Path, record: Record) -> Path:
+    return home / hashlib.sha256(repr(sorted(record.values.items())).encode()).hexdigest()[:16]
+
+
+def keep(home: Path, record: Record, wheel: Path) -> None:
+    """A cache that is full or read-only does not fail a build."""
+    draft = files.draft_of(entry := place(home, record))
+    with contextlib.suppress(OSError):
+        draft.mkdir(parents=True)
+        shutil.copyfile(wheel, draft / record.wheel)
+        (draft / "record.json").write_text(json.dumps(asdict(record)), "ascii")
+        if entry.exists():
+            files.discard(entry)
+        draft.rename(entry)
+    shutil.rmtree(draft, ignore_errors=True)
+
+
+def _entries(home: Path, pattern: str) -> Iterator[tuple[Record, Path]]:
+    for path in sorted(home.glob(f"{pattern}/record.json")):
+        with contextlib.suppress(OSError, ValueError, TypeError):
+            record = Record(**json.loads(path.read_bytes()))
+            if record.format == FORMAT and not path.parent.name.startswith("."):
+                yield record, path.with_name(record.wheel)

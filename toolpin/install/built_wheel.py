@@ -1,0 +1,69 @@
+"""Putting a wheel that toolpin has built into a prefix, so that pixi takes it for its own."""
+
+import base64
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+from packaging.utils import canonicalize_name
+
+from toolpin import files
+from toolpin.extensions.package import SourcePackage
+from toolpin.pixi.uv.run import Uv
+from toolpin.pixi.wheel_cache import INSTALLER
+from toolpin.toolchain.paths import ToolchainPaths
+
+
+def info(paths: ToolchainPaths, name: str) -> Path | None:
+    found = paths.site_packages.glob("*.dist-info")
+    return next((one for one in found if canonicalize_name(one.stem.split("-")[0]) == name), None)
+
+
+def install(uv: Uv, paths: ToolchainPaths, package: SourcePackage, wheel: Path) -> None:
+    flags = (
+        "--no-deps",
+        "--no-index",
+        "--reinstall",
+        "--no-installer-metadata",
+        "--link-mode=copy",
+    )
+    uv.run("pip", "install", *_alone(paths), *flags, wheel)
+    folder = info(paths, package.name)
+    assert folder
+    notes = {"INSTALLER": INSTALLER}
+    if origin := _direct_url(package):
+        notes["direct_url.json"] = json.dumps(origin)
+    lines = (folder / "RECORD").read_bytes().splitlines()
+    for name, text in notes.items():
+        files.write(folder / name, text)
+        digest = base64.urlsafe_b64encode(hashlib.sha256(text.encode()).digest()).rstrip(b"=")
+        lines.append(f"{folder.name}/{name},sha256={digest.decode()},{len(text)}".encode())
+    files.write(folder / "RECORD", b"\n".join([*lines, b""]))
+
+
+def uninstall(uv: Uv, paths: ToolchainPaths, name: str) -> None:
+    if info(paths, name):
+        uv.run("pip", "uninstall", *_alone(paths), name)
+
+
+def _alone(paths: ToolchainPaths) -> tuple[str, ...]:
+    return "--no-config", "--no-cache", "--offline", "--quiet", f"--python={paths.python}"
+
+
+def _direct_url(package: SourcePackage) -> dict[str, Any] | None:
+    """Where the package came from, as PEP 610 writes it. A release on an index has none."""
+    inner = {"subdirectory": package.subdirectory} if package.subdirectory else {}
+    if package.folder:
+        return {"url": package.folder.as_uri(), "dir_info": {"editable": package.is_editable}}
+    if package.git:
+        query = dict(parse_qsl(urlsplit(package.location).query))
+        asked = [query[key] for key in ("rev", "tag", "branch") if key in query]
+        details = {"vcs": "git", "commit_id": package.git[1]}
+        details |= {"requested_revision": asked[0]} if asked else {}
+        return {"url": package.git[0], "vcs_info": details, **inner}
+    if package.location.startswith("direct+"):
+        url = package.location.removeprefix("direct+").partition("#")[0]
+        return {"url": url, "archive_info": {}, **inner}
+    return None

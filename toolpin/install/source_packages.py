@@ -1,0 +1,170 @@
+"""The source packages of an install: each is kept, taken from the store, or built."""
+
+import os
+import shutil
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from toolpin import console
+from toolpin.activation.environment import Environment
+from toolpin.activation.install_record import Stamps, stamps
+from toolpin.errors import BuildFailed, ToolpinError
+from toolpin.extensions import failure, installed, local_files, package, sources, store
+from toolpin.extensions.build import PROCESSOR, Builder, Built
+from toolpin.extensions.frontend import Interpreter
+from toolpin.extensions.package import SourcePackage
+from toolpin.host import clean_env
+from toolpin.install import built_wheel, pypi_files
+from toolpin.lockfile.model import Locked
+from toolpin.manifest import pypi_requirements, tool_table
+from toolpin.mutex import Mutex
+from toolpin.pixi.uv import settings as uv_settings
+from toolpin.toolchain.markers import marker_values
+
+
+@dataclass
+class Outcome:
+    failed: dict[str, BuildFailed] = field(default_factory=dict)
+    watched: Stamps = field(default_factory=dict)
+    """The local packages' files."""
+
+
+class SourceInstall:
+    def __init__(self, environment: Environment, locked: Locked, *, offline: bool) -> None:
+        self._environment, self._locked, self._offline = environment, locked, offline
+        self._workspace, self._paths = environment.workspace, environment.paths
+        self.packages = package.of(self._workspace.manifest, locked)
+        self._interpreter = Interpreter(
+            self._paths.python,
+            self._paths.site_packages,
+            marker_values(locked.platform, environment.toolchain.python or ""),
+            environment.variables,
+            self._workspace.uv,
+            self._index_settings,
+            offline,
+        )
+
+    def _index_settings(self) -> dict[str, Any]:
+        manifest, name = self._workspace.manifest, self._locked.environment
+        options = pypi_requirements.options(manifest, manifest.features(name))
+        settings = uv_settings.for_uv(options, manifest.root, self._workspace.default_index)
+        day = tool_table.request(manifest, tool_table.require_owner(manifest, name)).as_of
+        return settings | ({"exclude-newer": day} if day else {})
+
+    def run(self, rebuild: Collection[str]) -> Outcome:
+        """A package that fails is left out, and the others are installed all the same."""
+        outcome = Outcome()
+        for one in self.packages:
+            before = _watched(one)
+            try:
+                in_place = self._install(one, anew=one.name in rebuild)
+            except ToolpinError as error:
+                in_place = {}
+                installed.forget(self._environment.prefix, one.name)
+                built_wheel.uninstall(self._workspace.uv, self._paths, one.name)
+                outcome.failed[one.name] = failure.of(one.name, error)
+            # A build may write files of its own. An edit to a compiled file meanwhile must show.
+            edited = {k: v for k, v in before.items() if local_files.IS_COMPILED(Path(k).name)}
+            outcome.watched |= _watched(one) | edited | in_place
+        return outcome
+
+    def _install(self, one: SourcePackage, *, anew: bool) -> Stamps:
+        prefix, builder = self._environment.prefix, self._builder(one)
+        present = installed.load(prefix, one.name)
+        if present and not anew and self._is_current(one, present, builder):
+            return present.in_place
+        built, one = self._obtain(one, builder, anew=anew)
+        installed.forget(prefix, one.name)
+        built_wheel.install(self._workspace.uv, self._paths, one, built.wheel)
+        entry = store.place(self._home(one), built.record)
+        now = installed.Installed(
+            f"{self._environment.key}/{one.key}",
+            built.record,
+            None if one.is_editable else str(entry.relative_to(self._workspace.caches.kernels)),
+            sorted(built.record.values.keys() & clean_env.scrub(os.environ)),
+            stamps(built.in_place),
+        )
+        installed.save(prefix, one.name, now)
+        builder.clear()
+        return now.in_place
+
+    def _is_current(self, one: SourcePackage, present: installed.Installed, by: Builder) -> bool:
+        was, now = present.record.values, by.values(present.record.reads)
+        now = {name: was[name] for name in present.outer} | now
+        now |= {PROCESSOR: was[PROCESSOR]} if PROCESSOR in was else {}  # Nodes share one prefix.
+        return (
+            present.key == f"{self._environment.key}/{one.key}"
+            and now == was
+            and stamps(present.in_place) == present.in_place
+            and bool(built_wheel.info(self._paths, one.name))
+        )
+
+    def export(self, one: SourcePackage, folder: Path) -> Path:
+        """Copy the package's wheel into `folder`. For an editable one, an ordinary one is built."""
+        builder = self._builder(one := replace(one, is_editable=False))
+        wheel = self.stored(one) or self._obtain(one, builder, anew=False)[0].wheel
+        folder.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(wheel, folder / wheel.name)
+        builder.clear()
+        return folder / wheel.name
+
+    def stored(self, one: SourcePackage) -> Path | None:
+        """The very wheel that is installed, if the store still has it."""
+        present = installed.load(self._environment.prefix, one.name)
+        values = present.record.values if present and present.entry else None
+        found = store.find(self._home(one), lambda reads: values) if values is not None else None
+        return found and found[1]
+
+    def restock(self, one: SourcePackage) -> Path | None:
+        """The package's wheel in the store. It is built again if the store has lost it."""
+        if not self.stored(one):
+            self._obtain(one, builder := self._builder(one), anew=False)
+            builder.clear()
+        found = store.find(self._home(one), self._builder(one).values)
+        return self.stored(one) or (found and found[1])
+
+    def _builder(self, one: SourcePackage) -> Builder:
+        return Builder(self._environment, self._interpreter, one)
+
+    def _home(self, one: SourcePackage) -> Path:
+        return store.folder(self._workspace.caches, self._environment.key, one)
+
+    def _obtain(
+        self, one: SourcePackage, builder: Builder, *, anew: bool
+    ) -> tuple[Built, SourcePackage]:
+        """The wheel, and the package with the files that its build has added."""
+        home = self._home(one)
+        with Mutex.EXTENSION.at(home / "lock"):
+            if not anew and (found := store.find(home, builder.values)):
+                console.say(f"From the cache: `{one.name}`")
+                return Built(*found, in_place=[]), one
+            builder.clear()
+            source, earlier = self._source(one, builder.work), store.files_compiled(home)
+            built = builder.build(source, earlier_files=earlier, anew=anew)
+            after = one.reread()
+            after = after if after.files.items() >= one.files.items() else one
+            for place in () if one.is_editable else {home, self._home(after)}:
+                store.keep(place, built.record, built.wheel)
+        return built, after
+
+    def _source(self, one: SourcePackage, work: Path) -> Path:
+        """A local folder is built where it is, as pip does. Any other source is a fresh copy."""
+        if one.folder:
+            return one.folder
+        if one.git:
+            tree, _ = sources.checkout(self._workspace.caches, *one.git, offline=self._offline)
+            return shutil.copytree(tree, work / "source", symlinks=True) / one.subdirectory
+        own = [f for f in pypi_files.of(self._workspace, self._locked) if f.name == one.name]
+        if not own:
+            raise ToolpinError(f"`{one.location}` does not exist", hint="restore it")
+        pypi_files.obtain(self._workspace.connection, own, offline=self._offline)
+        return sources.unpack(own[0].path, work / "source") / one.subdirectory
+
+
+def _watched(one: SourcePackage) -> Stamps:
+    if not one.folder:
+        return {}
+    inputs = local_files.inputs(one.folder, editable=one.is_editable)
+    return stamps(local_files.with_folders(one.folder, inputs))
