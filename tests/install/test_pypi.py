@@ -7,12 +7,9 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support.channel import Channel, Package, standard_packages
 from support.index import publish, sdist, wheel
 from support.server import serve
 from support.wheels import follow, from_pypi, toolchain
-
-from toolpin.resolver.sources.conda import CUDA_EXTRAS, TOOL_EXTRAS
 
 pytestmark = [pytest.mark.e2e, pytest.mark.xdist_group("pypi")]
 
@@ -37,12 +34,6 @@ name = "{name}"
 setup(name=name, version="1.0", py_modules=[name], install_requires=["torch"],
       cmdclass={{"build_py": Build}})
 """
-VERSIONED_BY_SCM = {
-    "PKG-INFO": "Metadata-Version: 2.2\nName: tagged\nVersion: 1.0\n",
-    "setup.py": "from setuptools import setup\n"
-    "setup(name='tagged', py_modules=['tagged'], use_scm_version=True)\n",
-    "tagged.py": "print('built')\n",
-}
 
 
 @pytest.fixture(scope="module")
@@ -62,34 +53,15 @@ def index(tmp_path_factory):
             wheel("rotten", "1.0", day="2024-01-01"),
             sdist("rotten", "2.0", {"setup.py": "raise SystemExit('it rots')"}, day="2025-06-01"),
             sdist("compiled", "1.0", {"setup.py": SETUP.format(name="compiled")}),
-            sdist("tagged", "1.0", VERSIONED_BY_SCM),
         ],
     )
     with serve(folder) as server:
         yield server
 
 
-@pytest.fixture(scope="module")
-def world(tmp_path_factory):
-    packages = [one for one in standard_packages() if one.name not in ("python", "setuptools")]
-    for package in packages:
-        if package.name == "pytorch":
-            package.files = {f"{SITE}/torch.py": "ORIGIN = 'conda'\n"}
-    packages += [Package(name, "1.0") for name in (*CUDA_EXTRAS, *TOOL_EXTRAS)]
-    packages += [Package("torchvision", "0.25.0", depends=["pytorch 2.10.*"])]
-    channel = Channel(tmp_path_factory.mktemp("channel"), packages)
-    return channel, tmp_path_factory.mktemp("cache")
-
-
 @pytest.fixture
-def workspace(project, world, index):
-    channel, cache = world
-    project.variables["PIXI_CACHE_DIR"] = str(cache)
-    if not (locked := cache / "locked").exists():
-        project("init", locked, "-c", channel.url, "-c", "conda-forge", "--gpu", "h100")
-    shutil.copytree(locked, project.root, dirs_exist_ok=True)
-    project.edit("[tasks]", f'[pypi-options]\nindex-url = "{index.url}"\n\n[tasks]')
-    return project
+def workspace(with_python, index):
+    return with_python(index)
 
 
 def added(result):
@@ -167,14 +139,6 @@ def test_an_old_file_that_fails_is_offered_its_day(workspace):
     assert "--as-of 2025-01-02" in said
     follow(workspace, said)
     assert from_pypi(workspace)["rotten"] == "1.0"
-
-
-def test_a_failed_build_is_not_blamed_on_the_network(workspace):
-    workspace("add", "--pypi", "tagged")
-    said = workspace.refuses("install")
-    assert "network" not in said
-    follow(workspace, said)
-    assert workspace("run", "python", "-c", "import tagged").stdout == "built\n"
 
 
 def test_a_local_package_gets_its_build_backend(workspace):

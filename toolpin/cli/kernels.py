@@ -11,13 +11,21 @@ from toolpin.cli._options import environment_option, example, json_option, lock_
 from toolpin.workspace.lock_mode import LockMode
 
 
-@click.command("build", epilog=example("toolpin build", "toolpin build fused_adam --wheel dist"))
-@click.argument("recipes", nargs=-1, metavar="[RECIPE]...", shell_complete=_completions.recipes)
+@click.command(
+    "build",
+    short_help="Build kernels and source packages.",
+    epilog=example(
+        "toolpin build",
+        "toolpin build fused_adam --wheel dist",
+        "toolpin build flash-attn --rebuild",
+    ),
+)
+@click.argument("recipes", nargs=-1, metavar="[NAME]...", shell_complete=_completions.recipes)
 @click.option(
     "--wheel",
     type=click.Path(file_okay=False, path_type=Path),
     metavar="DIR",
-    help="Also write a wheel that needs only torch, and print its path.",
+    help="Also write the wheels into DIR, and print their paths.",
 )
 @click.option("--rebuild", is_flag=True, help="Compile even what is up to date or in the cache.")
 @lock_mode_options
@@ -28,17 +36,30 @@ def build_command(
     wheel: Path | None,
     rebuild: bool,
 ) -> None:
-    """Build kernels into the environment.
+    """Build kernels and source packages into the environment. It needs no GPU.
 
-    Each recipe becomes `toolpin_kernels.<name>`. With no names, this builds toolpin's own
-    recipes and those in the workspace's `recipes/` folder. It needs no GPU.
+    A NAME is a recipe, which becomes `toolpin_kernels.<name>`, or a locked source package. With
+    no names, this builds toolpin's own recipes and those in the workspace's `recipes/` folder.
     """
+    from toolpin.environment import extensions
     from toolpin.kernels.build import build, environment_for
+    from toolpin.kernels.catalog import Catalog
     from toolpin.kernels.wheel import write_wheel
 
-    result = build(
-        environment_for(_workspace.require(), environment, mode, recipes), recipes, rebuild=rebuild
+    workspace = _workspace.require()
+    catalog = Catalog(workspace.root)
+    packages = extensions.named(
+        workspace, environment, [n for n in recipes if n not in catalog.folders]
     )
+    if packages:
+        if recipes := tuple(name for name in recipes if name not in packages):
+            catalog.check(recipes)
+        names = [*dict.fromkeys(packages.values())]
+        for path in extensions.build(workspace, environment, mode, names, wheel, rebuild=rebuild):
+            click.echo(path)
+        if not recipes:
+            return
+    result = build(environment_for(workspace, environment, mode, recipes), recipes, rebuild=rebuild)
     for name in result.recipes:
         state = "From the cache:" if name in result.restored else "Up to date:"
         state = "Built" if name in result.compiled else state

@@ -22,14 +22,16 @@ def ensure(
     *,
     force: bool = False,
     rebuild: Collection[str] = (),
+    needed: Collection[str] | None = None,
 ) -> Environment:
     """Install and activate.
 
     With `force`, the prefix is checked even if nothing seems changed, and failed builds are tried
-    again. Such a build is an error with `force` or `--locked`, and otherwise a warning.
+    again. A failed build is an error with `--locked`, or with `force` if the package is among
+    `needed`, which is all by default. Otherwise it is a warning.
     """
     name, mode = workspace.environment_name(environment), mode.with_variables()
-    is_strict, errors = force or mode.locked, list[BuildFailed]()
+    needed, errors = needed if force else (), list[BuildFailed]()
     force = force and os.access(workspace.root, os.W_OK)
 
     def usable() -> Installation | None:
@@ -45,7 +47,8 @@ def ensure(
                 workspace.reload()
                 installed, errors = sync(workspace, name, mode, rebuild)
     if installed.failed:
-        _report_failed(name, installed, errors, is_strict=is_strict)
+        is_needed = needed is None or bool(installed.failed.keys() & needed)
+        _report_failed(name, installed, errors, is_strict=is_needed or mode.locked)
     variables = activate(workspace.manifest_path, name, installed, os.environ)
     extensions = Path(variables["TORCH_EXTENSIONS_DIR"])
     for lock in abandoned_locks(extensions, installed.toolchain.torch):

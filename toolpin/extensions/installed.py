@@ -15,6 +15,8 @@ from toolpin.workspace import layout
 class Installed:
     key: str
     """The toolchain's and the package's."""
+    identity: str
+    """Of its files in the prefix."""
     record: Record
     entry: str | None
     """Its folder, from the kernel cache. An editable build has none."""

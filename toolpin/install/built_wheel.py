@@ -3,6 +3,8 @@
 import base64
 import hashlib
 import json
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
@@ -11,14 +13,47 @@ from packaging.utils import canonicalize_name
 
 from toolpin import files
 from toolpin.extensions.package import SourcePackage
+from toolpin.network.download import sha256_of
 from toolpin.pixi.uv.run import Uv
 from toolpin.pixi.wheel_cache import INSTALLER
 from toolpin.toolchain.paths import ToolchainPaths
 
+_OURS = "toolpin"
+
 
 def info(paths: ToolchainPaths, name: str) -> Path | None:
     found = paths.site_packages.glob("*.dist-info")
-    return next((one for one in found if canonicalize_name(one.stem.split("-")[0]) == name), None)
+    return next((one for one in found if _name(one) == name), None)
+
+
+def _name(info: Path) -> str:
+    return canonicalize_name(info.stem.split("-")[0])
+
+
+def identity(paths: ToolchainPaths, name: str) -> str:
+    """Changes when pip or plain pixi puts another build in its place."""
+    record = (info(paths, name) or paths.site_packages) / "RECORD"
+    return sha256_of(record) if record.is_file() else ""
+
+
+@contextmanager
+def kept_from_pixi(paths: ToolchainPaths, names: Collection[str]) -> Iterator[None]:
+    """Within the block, these packages are another installer's.
+
+    Workaround: pixi removes a package of its own that it is told to skip. No fix is known.
+    """
+
+    def hand_over(kept: Collection[str]) -> None:
+        for note in paths.site_packages.glob("*.dist-info/INSTALLER"):
+            old, new = (INSTALLER, _OURS) if _name(note.parent) in kept else (_OURS, INSTALLER)
+            if note.read_bytes() == old.encode():
+                files.write(note, new)
+
+    hand_over(names)
+    try:
+        yield
+    finally:
+        hand_over(())
 
 
 def install(uv: Uv, paths: ToolchainPaths, package: SourcePackage, wheel: Path) -> None:
@@ -43,9 +78,9 @@ def install(uv: Uv, paths: ToolchainPaths, package: SourcePackage, wheel: Path) 
     files.write(folder / "RECORD", b"\n".join([*lines, b""]))
 
 
-def uninstall(uv: Uv, paths: ToolchainPaths, name: str) -> None:
-    if info(paths, name):
-        uv.run("pip", "uninstall", *_alone(paths), name)
+def uninstall(uv: Uv, paths: ToolchainPaths, *names: str) -> None:
+    if present := [name for name in names if info(paths, name)]:
+        uv.run("pip", "uninstall", *_alone(paths), *present)
 
 
 def _alone(paths: ToolchainPaths) -> tuple[str, ...]:

@@ -16,7 +16,7 @@ from toolpin.activation.variables import KEY_VARIABLE, activate
 from toolpin.errors import BuildFailed
 from toolpin.extensions import installed as installed_sources
 from toolpin.host import cuda_toolkit, detect, disk_space
-from toolpin.install import built_kernels, cuda_tree, cxx_runtime, executables, removal
+from toolpin.install import built_kernels, built_wheel, cuda_tree, cxx_runtime, executables, removal
 from toolpin.install.prefix import settled_prefix
 from toolpin.install.pypi import PypiInstall
 from toolpin.install.source_packages import Outcome, SourceInstall
@@ -33,6 +33,7 @@ from toolpin.pixi.run import Pixi, driver_override, without_network
 from toolpin.resolver import pins
 from toolpin.toolchain import rules
 from toolpin.toolchain.model import Target, Toolchain
+from toolpin.toolchain.paths import ToolchainPaths
 from toolpin.toolchain.request import Request
 from toolpin.workspace import layout
 from toolpin.workspace.model import Workspace
@@ -78,7 +79,13 @@ def install(
     with ExitStack() as stack:
         network = stack.enter_context(without_network()) if offline else {}
         variables = stack.enter_context(from_pypi.in_progress(driver_override(toolchain) | network))
-        _run_pixi(pixi, locked, prefix, missing, from_pypi.outdated, variables)
+        paths = ToolchainPaths.in_prefix(prefix, toolchain)
+        stack.enter_context(built_wheel.kept_from_pixi(paths, locked.source_packages))
+        _run_pixi(pixi, locked, prefix, missing, variables)
+        if from_pypi.outdated:  # Not `pixi reinstall`, which would also build the source packages.
+            built_wheel.uninstall(workspace.uv, paths, *from_pypi.outdated)
+            with console.progress(f"Reinstalling {', '.join(from_pypi.outdated)}"):
+                pixi.install(name, variables, lambda: None, locked.source_packages)
     cxx_runtime.load_at_start(prefix, toolchain)
     if toolchain.nvcc:
         cuda_tree.link(prefix, locked.platform, toolchain)
@@ -120,7 +127,6 @@ def _run_pixi(
     locked: Locked,
     prefix: Path,
     missing: list[RepoDataRecord],
-    outdated: list[str],
     variables: dict[str, str],
 ) -> None:
     name = locked.environment
@@ -133,9 +139,6 @@ def _run_pixi(
             lambda: report(*_progress(missing, prefix, pixi.caches)),
             locked.source_packages,
         )
-    if names := ", ".join(outdated):
-        with console.progress(f"Reinstalling {names}"):
-            pixi.reinstall(name, outdated, variables)
 
 
 def _plan(manifest: Manifest, locked: Locked, prefix: Path, pixi: Pixi) -> Installation:

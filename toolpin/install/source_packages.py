@@ -81,6 +81,7 @@ class SourceInstall:
         entry = store.place(self._home(one), built.record)
         now = installed.Installed(
             f"{self._environment.key}/{one.key}",
+            built_wheel.identity(self._paths, one.name),
             built.record,
             None if one.is_editable else str(entry.relative_to(self._workspace.caches.kernels)),
             sorted(built.record.values.keys() & clean_env.scrub(os.environ)),
@@ -98,7 +99,7 @@ class SourceInstall:
             present.key == f"{self._environment.key}/{one.key}"
             and now == was
             and stamps(present.in_place) == present.in_place
-            and bool(built_wheel.info(self._paths, one.name))
+            and present.identity == built_wheel.identity(self._paths, one.name)
         )
 
     def export(self, one: SourcePackage, folder: Path) -> Path:

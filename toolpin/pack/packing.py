@@ -19,7 +19,7 @@ from toolpin.manifest import tool_table
 from toolpin.mutex import Mutex
 from toolpin.network import download
 from toolpin.network.connection import forbidden_offline
-from toolpin.pack import archive, kernels, workspace_files
+from toolpin.pack import archive, built_wheels, kernels, workspace_files
 from toolpin.pixi import binary, conda_archives
 from toolpin.workspace.lock_mode import LockMode
 from toolpin.workspace.model import Workspace
@@ -49,7 +49,7 @@ def pack(
     pixi = workspace.pixi().program
     sources = _section(archive.WORKSPACE, own) | _section(archive.PIXI, binary.files_of(pixi))
     built, libraries = kernels.collect(workspace, packed, mode)
-    sources |= _section(archive.KERNELS, libraries)
+    sources |= _section(archive.KERNELS, libraries | built_wheels.collect(workspace, packed, mode))
 
     with _scratch(output) as scratch:
         for file, text in ((manifest.path, manifest.text), (manifest.lock_path, lock.text)):
@@ -77,15 +77,13 @@ def pack(
 
             archive.write(draft := scratch / "draft", index, sources, done)
         draft.replace(output)
-    if rebuilt := sorted({name for locked in packed for name in locked.source_packages}):
-        console.note(f"`unpack` will build {', '.join(rebuilt)} from source, with no network")
     return index
 
 
 def _locked(
     workspace: Workspace, environment: str | None, mode: LockMode, everything: bool
 ) -> tuple[Lock, list[Locked]]:
-    """Packing needs nothing installed, but locks on demand as installing does."""
+    """Locks on demand, as installing does."""
     manifest, platform = workspace.manifest, detect.conda_platform()
     names = [workspace.environment_name(environment)]
     if everything:

@@ -28,22 +28,6 @@ _SECRET = (
 def require_carriable(manifest: Manifest, locked: Locked) -> None:
     """Refuse an environment whose install would need the network whatever the archive contains."""
     features = manifest.features(locked.environment)
-    for name, package in locked.pypi.items():
-        if package.location.startswith("git+"):
-            raise ToolpinError(
-                f"`{name}` comes from a git repository, which a pack cannot carry",
-                hint="clone it into the workspace, and add that folder with "
-                "`toolpin add --pypi ./FOLDER`",
-            )
-    options = (manifest.table(manifest.feature(one), "pypi-options") for one in features)
-    tables = [*options, manifest.table(manifest.workspace, "pypi-options")]
-    exempt = [table.get("no-build-isolation") for table in tables]
-    for name in locked.source_packages:
-        if not any(one is True or (isinstance(one, list) and name in one) for one in exempt):
-            raise ToolpinError(
-                f"`{name}` is built in isolation, with build tools that are not locked",
-                hint="set `no-build-isolation = true` in `[pypi-options]`",
-            )
     for feature in features:
         for name, spec in manifest.dependencies(feature, locked.platform).items():
             place = spec.get("path", spec.get("git")) if isinstance(spec, Mapping) else None

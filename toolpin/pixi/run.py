@@ -71,10 +71,6 @@ class Pixi:
         arguments += (f"--skip={name}" for name in skipped)
         self._run(arguments, f"install `{environment}`", variables, tick)
 
-    def reinstall(self, environment: str, names: Sequence[str], variables: Variables) -> None:
-        arguments = ["reinstall", "--frozen", "--environment", environment, *names]
-        self._run(arguments, f"reinstall {', '.join(names)}", variables)
-
     def task_command(self, environment: str, words: Sequence[str]) -> list[str]:
         return self._command("run", "--as-is", "--environment", environment, *words)
 

@@ -16,7 +16,7 @@ def examine(subject: Subject, *, quick: bool, seconds: float) -> Report:
         pool = ThreadPoolExecutor(8)
         try:
             runner = Runner(subject.variables, Path(scratch), seconds)
-            return Examination(subject.python, runner, pool).run(quick=quick)
+            return Examination(subject, runner, pool).run(quick=quick)
         finally:
             with process.ending_all():
                 pool.shutdown(cancel_futures=True)

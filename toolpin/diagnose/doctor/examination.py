@@ -8,6 +8,7 @@ from dataclasses import replace
 from toolpin.diagnose import remedy
 from toolpin.diagnose.doctor import (
     agreement,
+    built_packages,
     compilers,
     interpreter,
     inventory,
@@ -21,6 +22,7 @@ from toolpin.diagnose.doctor.extensions import Extensions, read_ahead
 from toolpin.diagnose.doctor.interpreter import Python, Torch
 from toolpin.diagnose.doctor.loader import Loader
 from toolpin.diagnose.doctor.runner import Runner
+from toolpin.diagnose.doctor.subject import Subject
 from toolpin.diagnose.report import Report, root_first
 from toolpin.host import detect
 from toolpin.toolchain.arch import arch_list
@@ -29,8 +31,9 @@ from toolpin.toolchain.rules import Finding
 
 
 class Examination:
-    def __init__(self, program: str, runner: Runner, pool: Executor) -> None:
-        self._program, self._runner, self._pool = program, runner, pool
+    def __init__(self, subject: Subject, runner: Runner, pool: Executor) -> None:
+        self._subject, self._program = subject, subject.python
+        self._runner, self._pool = runner, pool
         self._findings: list[Finding] = []
         self._observed: dict[str, str] = {}
 
@@ -64,7 +67,7 @@ class Examination:
         self._findings += machine.smi_failure(gpus)
         target = machine.target(gpus, torch, python.variables)
 
-        of_packages: list[Finding] = []
+        of_packages = [*built_packages.failures(self._subject)]
         if torch:
             loader = Loader(python.executable, torch.loaded, python.variables)
             building = start(self._build_tools, tools, torch, cxx, loader, target)
@@ -83,6 +86,9 @@ class Examination:
         if gpus.names:
             self._observed["gpus"] = f"{', '.join(gpus.names)} ({arch_list(gpus.archs)})"
         if torch and not quick:
+            imported, findings = built_packages.imports(runner, self._subject)
+            of_packages += findings
+            self._observed |= {"imported": ", ".join(imported)} if imported else {}
             proved = proof.prove(runner, self._program, bool(torch.cuda), self._findings)
             self._findings, self._observed["proof"] = proved.findings, proved.summary
         return self._report([*self._findings, *of_packages], torch, target)

@@ -2,12 +2,13 @@
 
 import os
 import shutil
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from toolpin.activation import install_record
 from toolpin.activation.variables import activate
 from toolpin.errors import ToolpinError, UsageError
+from toolpin.extensions import installed as installed_sources
 from toolpin.manifest.model import DEFAULT
 from toolpin.toolchain.paths import ToolchainPaths
 from toolpin.workspace.model import Workspace
@@ -17,6 +18,10 @@ from toolpin.workspace.model import Workspace
 class Subject:
     python: str
     variables: Mapping[str, str]
+    modules: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The compiled modules of each package that toolpin has built."""
+    failed: Mapping[str, str] = field(default_factory=dict)
+    """The packages that it could not build, each with its error."""
 
 
 def choose(python: str | None, workspace: Workspace | None, environment: str | None) -> Subject:
@@ -40,7 +45,10 @@ def _installed(workspace: Workspace, environment: str | None) -> Subject | None:
     installed = install_record.load(workspace, name)
     if installed and installed.toolchain.torch:
         python = ToolchainPaths.in_prefix(installed.prefix, installed.toolchain).python
-        return Subject(str(python), activate(path, name, installed, os.environ))
+        built = installed_sources.every(installed.prefix)
+        modules = {package: one.record.modules for package, one in built.items()}
+        variables = activate(path, name, installed, os.environ)
+        return Subject(str(python), variables, modules, installed.failed)
 
     from toolpin.manifest import tool_table
 

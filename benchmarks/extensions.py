@@ -1,0 +1,139 @@
+"""Add extensions to a workspace one by one, and see how far each builds.
+
+    python benchmarks/extensions.py WORKSPACE SPEC... [--first-file | --pip] [--wheels DIR]
+
+Each SPEC is what `toolpin add` takes. It is removed again afterwards. The workspace is installed
+already, so that the times are the build's.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import re
+import resource
+import shlex
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+
+def toolpin(*words: str | Path) -> "subprocess.CompletedProcess[str]":
+    return subprocess.run(["toolpin", *words], capture_output=True, text=True)
+
+
+def cpu_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def timed(*words: str | Path) -> str:
+    """The outcome, and the CPU time of the command with all that it has started."""
+    before = cpu_seconds()
+    done = toolpin(*words)
+    if done.returncode:
+        return f"fails\n{done.stderr[-3000:]}"
+    said = [line for line in done.stderr.splitlines() if line.startswith(("Compiled", "From"))]
+    return f"builds in {cpu_seconds() - before:.0f} CPU seconds; {'; '.join(said)}"
+
+
+def with_pip(name: str, version: str) -> str:
+    """The same release by pip. It gets the switches that it needs to compile CUDA code at all."""
+    switches = ("FORCE_CUDA=1", "CAUSAL_CONV1D_FORCE_BUILD=TRUE", "MAMBA_FORCE_BUILD=TRUE")
+    flags = ("--no-build-isolation", "--no-deps", "--no-cache-dir", f"--no-binary={name}")
+    with tempfile.TemporaryDirectory() as folder:
+        pip = ("pip", "install", *flags, f"--target={folder}", f"{name}=={version}")
+        return timed("run", "env", *switches, "CCACHE_DISABLE=1", *pip)
+
+
+def first_file(prefix: Path, name: str) -> str:
+    """Install until one CUDA file is compiled, and tell what code that has."""
+    work = prefix / "var/toolpin/extensions" / name
+    with tempfile.TemporaryFile("w+") as said:
+        running = subprocess.Popen(["toolpin", "install"], stderr=said)
+        try:
+            while running.poll() is None:
+                time.sleep(1)
+                hurry(work)
+                for built in work.rglob("*.o"):
+                    command = [f"{prefix}/bin/cuobjdump", "--list-elf", str(built)]
+                    listed = subprocess.run(command, capture_output=True, text=True).stdout
+                    if archs := sorted(set(re.findall(r"sm_\w+", listed))):
+                        return f"compiles `{built.name}` for {', '.join(archs)}"
+        finally:
+            running.send_signal(signal.SIGINT)
+            running.wait()
+        said.seek(0)
+        return f"fails\n{said.read()[-3000:]}" if running.returncode else "builds whole"
+
+
+def hurry(work: Path) -> None:
+    """Run ninja's first CUDA command ahead of its C++ ones, of which there may be a hundred."""
+    for process in ninjas(work):
+        pairs = (os.fsdecode(one) for one in (process / "environ").read_bytes().split(b"\0"))
+        variables = dict(one.split("=", 1) for one in pairs if one)
+        folder = (process / "cwd").resolve()
+        listed = subprocess.check_output(["ninja", "-t", "commands"], cwd=folder, env=variables)
+        if command := next((one for one in listed.splitlines() if b"/nvcc " in one), None):
+            words = shlex.split(os.fsdecode(command))
+            (folder / words[words.index("-o") + 1]).parent.mkdir(parents=True, exist_ok=True)
+            os.kill(int(process.name), signal.SIGSTOP)
+            done = subprocess.run(words, cwd=folder, env=variables, capture_output=True, text=True)
+            os.kill(int(process.name), signal.SIGCONT)
+            if done.returncode:
+                errors = [line for line in done.stderr.splitlines() if "error" in line]
+                raise RuntimeError("\n".join(errors[:4]))
+
+
+def ninjas(work: Path) -> Iterator[Path]:
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            is_ninja = (process / "comm").read_text() == "ninja\n"
+            folder = (process / "cwd").resolve()
+            if is_ninja and folder.is_relative_to(work) and "CMakeFiles" not in folder.parts:
+                yield process
+
+
+def try_one(spec: str, options: argparse.Namespace, prefix: Path) -> str:
+    before = [Path(name).read_bytes() for name in ("pixi.toml", "pixi.lock")]
+    added = toolpin("add", "--json", *(["--pypi"] if "/" in spec else []), spec)
+    if added.returncode:
+        return f"does not lock\n{added.stderr[-3000:]}"
+    new = set(Path("pixi.toml").read_text().splitlines()) - set(before[0].decode().splitlines())
+    versions = {one["name"]: one["new"] for one in json.loads(added.stdout)["changes"]}
+    name = next(key for line in new if (key := line.partition(" = ")[0]) in versions)
+    try:
+        if options.first_file:
+            return f"{versions[name]} {first_file(prefix, name)}"
+        if not options.pip:
+            outcome = timed("install")
+            if options.wheels and outcome.startswith("builds"):
+                toolpin("build", name, "--wheel", options.wheels)
+            return f"{versions[name]} {outcome}"
+    except RuntimeError as error:
+        return f"{versions[name]} fails\n{error}"
+    finally:
+        for file, content in zip(("pixi.toml", "pixi.lock"), before, strict=True):
+            Path(file).write_bytes(content)
+    return f"{versions[name]} with pip {with_pip(name, versions[name])}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workspace")
+    parser.add_argument("specs", nargs="+", metavar="SPEC")
+    parser.add_argument("--first-file", action="store_true", help="stop after one CUDA file")
+    parser.add_argument("--pip", action="store_true", help="build with pip in place of toolpin")
+    parser.add_argument("--wheels", type=os.path.abspath, help="copy the built wheels here")
+    options = parser.parse_args()
+    os.chdir(options.workspace)
+    prefix = Path(json.loads(toolpin("info", "--json").stdout)["prefix"])
+    for spec in options.specs:
+        print(f"{spec}: {try_one(spec, options, prefix)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,294 @@
+"""Small packages with the bad habits of real ones, built by the real compilers.
+
+Their files include none of torch's large headers, so each compiles in a few seconds.
+"""
+
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+import uuid
+from pathlib import Path
+
+import pytest
+from support import sources
+
+from toolpin.extensions import device_code
+from toolpin.host import elf
+
+pytestmark = [pytest.mark.e2e, pytest.mark.xdist_group("source-builds")]
+
+SETUP = """
+import os, torch
+from setuptools import setup
+from torch.utils.cpp_extension import BuildExtension, CppExtension, CUDAExtension
+from glob import glob
+
+{habit}
+files = sorted(glob("*.cpp") + (glob("*.cu") if cuda else []))
+kind = CUDAExtension if cuda else CppExtension
+builder = BuildExtension.with_options(use_ninja=ninja)
+setup(name="{name}", version="1.0", cmdclass={{"build_ext": builder}},
+      ext_modules=[kind("{name}", files, extra_compile_args={{"cxx": cxx, "nvcc": nvcc}})])
+"""
+MODULE = """
+#include <Python.h>
+#include <c10/util/Exception.h>
+static PyModuleDef module = {{PyModuleDef_HEAD_INIT, "{name}"}};
+PyMODINIT_FUNC PyInit_{name}() {{
+  TORCH_CHECK(Py_IsInitialized(), "{nonce}");
+  return PyModule_Create(&module);
+}}
+"""
+KERNEL = "#include <cassert>\n__global__ void {name}(float* x) {{ assert(x); x[0] *= 2; }}\n"
+OLD_LIST = (
+    'nvcc = ["-gencode", "arch=compute_35,code=sm_35", "-gencode=arch=compute_80,code=sm_80"]'
+)
+
+
+def package(folder, habit="", kernels=("twice",)):
+    name, habit = folder.name, f"cuda, ninja, cxx, nvcc = True, True, [], []\n{habit}"
+    files = {
+        "setup.py": SETUP.format(name=name, habit=habit),
+        "pyproject.toml": f'[project]\nname = "{name}"\nversion = "1.0"\n',
+        "module.cpp": MODULE.format(name=name, nonce=uuid.uuid4()),
+    }
+    return sources.write(folder, files | {f"{one}.cu": KERNEL.format(name=one) for one in kernels})
+
+
+class Workspace:
+    def __init__(self, toolpin, root, cache):
+        self.root, self.manifest, self._toolpin = root, root / "pixi.toml", toolpin
+        self.variables = {"CCACHE_DIR": str(cache)}
+        self.prefix = root / ".pixi" / "envs" / "default"
+
+    def __call__(self, *arguments, env=None, **options):
+        merged = self.variables | (env or {})
+        return self._toolpin(*arguments, cwd=self.root, env=merged, **options)
+
+    def said(self, *arguments, **options):
+        return " ".join(self(*arguments, **options).stderr.split())
+
+    def add(self, *folders):
+        self("add", "--pypi", *folders)
+
+    def library(self, name):
+        return next(self.prefix.glob(f"lib/python3*/site-packages/{name}.*so"))
+
+    def code(self, library):
+        listed = subprocess.check_output([self.prefix / "bin/cuobjdump", "--list-elf", library])
+        return set(re.findall(r"sm_(\w+)\.", listed.decode()))
+
+
+@pytest.fixture(scope="module")
+def roots(tmp_path_factory):
+    yield (folder := tmp_path_factory.mktemp("builds"))
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def fresh(toolpin, wheel_workspace, roots, tmp_path):
+    """The two files of the real workspace in a folder whose environment stays between tests."""
+
+    def make(name, like=wheel_workspace):
+        (roots / name).mkdir(parents=True, exist_ok=True)
+        for file in ("pixi.toml", "pixi.lock", "conda-pypi-map.json"):
+            if (like / file).exists():
+                shutil.copy(like / file, roots / name)
+        return Workspace(toolpin, roots / name, tmp_path / "ccache")
+
+    return make
+
+
+@pytest.fixture
+def workspace(fresh):
+    return fresh("first")
+
+
+def test_bad_habits_build_for_the_target_alone(workspace, hostile):
+    habits = {
+        "listed": f'{OLD_LIST} + ["--threads", "16"]',
+        "overwriting": 'os.environ["TORCH_CUDA_ARCH_LIST"] = "6.0;7.0"\nninja = False',
+        "dated": 'cxx = nvcc = ["-std=c++14"]',
+        "hopper": 'nvcc = ["-gencode=arch=compute_90a,code=sm_90a"]',
+        "shy": 'cuda = torch.cuda.is_available() or os.getenv("FORCE_CUDA") == "1"',
+    }
+    workspace.add(*(package(workspace.root / name, habit) for name, habit in habits.items()))
+    said = workspace.said("install", env=hostile)
+    assert "`listed`: compiled for 9.0 in place of 3.5;8.0" in said
+    assert "`dated`: compiled as C++17 in place of C++14" in said
+    assert "of about 2 files" in said
+    for name in habits:
+        expected, library = {"90a" if name == "hopper" else "90"}, workspace.library(name)
+        read = device_code.archs(elf.read_anew(str(library)))
+        assert workspace.code(library) == {one.name.replace(".", "") for one in read} == expected
+    report = json.loads(workspace("doctor", "--json").stdout)
+    assert report["observed"]["imported"].split(", ") == sorted(habits)
+    workspace("verify")
+
+
+def test_what_is_not_proved_is_not_installed(workspace):
+    package(workspace.root / "silent", "cuda = torch.cuda.is_available()")
+    package(workspace.root / "other", 'nvcc = ["-gencode=arch=compute_80,code=sm_80"]')
+    broken, stale = (package(workspace.root / name) for name in ("broken", "stale"))
+    (broken / "twice.cu").write_text("#include <absent.h>\n")
+    (stale / "gone.cpp").write_text("namespace c10 { void gone(); }\nvoid f() { c10::gone(); }\n")
+    workspace.add("./silent", "./other", "./broken", "./stale")
+    sources.set_entry(workspace, "other", "launcher = false")
+    done = workspace("install", check=False)
+    said = " ".join(done.stderr.split())
+    assert done.returncode == 1
+    assert "`silent` did not build it was built without its CUDA code" in said
+    assert "it has code for 8.0, and none that runs on 9.0" in said
+    assert "needs `c10::gone()`, which the locked torch lacks" in said
+    assert re.search(r"`broken` did not build \S+ fatal error: absent.h: No such file", said)
+    report = json.loads(workspace("doctor", "--quick", "--json", check=False).stdout)
+    assert [one["cause"] for one in report["findings"]].count("extension-not-built") == 4
+
+
+def test_cmake_goes_through_the_launcher(fresh, cuda_workspace):
+    workspace = fresh("conda", like=cuda_workspace)
+    folder = package(workspace.root / "cmaked")
+    lists = """
+        cmake_minimum_required(VERSION 3.18)
+        project(cmaked CXX CUDA)
+        find_package(Torch REQUIRED)
+        find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+        Python_add_library(cmaked MODULE module.cpp twice.cu)
+        set_target_properties(cmaked PROPERTIES CUDA_ARCHITECTURES "75;80")
+        target_link_libraries(cmaked PRIVATE torch)
+        install(TARGETS cmaked DESTINATION .)
+    """
+    backend = '[build-system]\nrequires = ["scikit-build-core"]\n'
+    backend += 'build-backend = "scikit_build_core.build"\n'
+    (folder / "setup.py").unlink()
+    (folder / "CMakeLists.txt").write_text(lists)
+    (folder / "pyproject.toml").write_text((folder / "pyproject.toml").read_text() + backend)
+    workspace.add(folder)
+    assert "2 files compiled" in workspace.said("install")
+    assert workspace.code(workspace.library("cmaked")) == {"90"}
+    workspace("run", "python", "-Ic", "import torch, cmaked")
+
+
+def test_an_edit_recompiles_only_what_changed(workspace):
+    folder = package(workspace.root / "edited", OLD_LIST, ["one", "two"])
+    workspace("add", "--pypi", "--editable", folder)
+    assert "3 files compiled" in workspace.said("run", "true")
+    assert workspace.said("run", "true") == ""
+    with (folder / "two.cu").open("a") as file:
+        file.write('#ifndef __CUDA_ARCH__\nextern "C" int host_only() { return 7; }\n#endif\n')
+    code = "import torch, ctypes, edited; print(ctypes.CDLL(edited.__file__).host_only())"
+    done = workspace("run", "python", "-Ic", code)
+    assert (done.stdout, "1 file compiled, 2 from ccache" in done.stderr) == ("7\n", True)
+    assert "3 files compiled, 0 from" in workspace.said("build", "edited", "--rebuild")
+
+
+def descendants(pid):
+    for child in " ".join(
+        one.read_text() for one in Path(f"/proc/{pid}/task").glob("*/children")
+    ).split():
+        yield int(child)
+        yield from descendants(child)
+
+
+def start_install(workspace, outer_environment, jobs):
+    variables = outer_environment | workspace.variables | {"MAX_JOBS": jobs}
+    command = [sys.executable, "-m", "toolpin", "install"]
+    options = {"stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(command, cwd=workspace.root, env=variables, **options)
+
+
+def compiler_at(running, fifo):
+    """Wait until a compiler reads the pipe `fifo`. Returns the other end, and that process."""
+    while running.poll() is None:
+        try:
+            end = os.open(fifo, os.O_WRONLY | os.O_NONBLOCK)
+        except OSError:
+            time.sleep(0.1)
+            continue
+        time.sleep(0.5)
+        for pid in list(descendants(running.pid)):
+            if any(one.resolve() == fifo for one in Path(f"/proc/{pid}/fd").glob("*")):
+                return end, pid
+    raise AssertionError(running.stderr.read())
+
+
+@pytest.fixture
+def gate(workspace, tmp_path):
+    """A package whose last file waits for a header, until that pipe is replaced by a file."""
+    folder = package(workspace.root / "gated", kernels=["one", "zlast"])
+    os.mkfifo(fifo := tmp_path / "gate.h")
+    (folder / "zlast.cu").write_text(f'#include "{fifo}"\n{KERNEL.format(name="last")}')
+    workspace.add(folder)
+    return fifo
+
+
+def test_a_killed_build_resumes(workspace, gate, outer_environment):
+    running = start_install(workspace, outer_environment, "1")
+    end, compiler = compiler_at(running, gate)
+    running.kill()
+    running.communicate()
+    while Path(f"/proc/{compiler}/exe").exists():
+        time.sleep(0.1)
+    os.close(end)
+    gate.unlink()
+    gate.touch()
+    assert "1 file compiled, 2 from ccache" in workspace.said("install")
+
+
+def test_a_compiler_killed_for_memory_is_retried_with_fewer_jobs(
+    workspace, gate, outer_environment
+):
+    running = start_install(workspace, outer_environment, "2")
+    end, compiler = compiler_at(running, gate)
+    gate.unlink()
+    gate.touch()
+    os.kill(compiler, signal.SIGKILL)
+    os.close(end)
+    said = " ".join(running.communicate()[1].split())
+    assert running.returncode == 0, said
+    assert "ran out of memory, so the build went on with 1 at once" in said
+
+
+@pytest.fixture
+def redis(pixi, tmp_path):
+    manifest = '[workspace]\nchannels = ["conda-forge"]\nplatforms = ["linux-64"]\n'
+    home = sources.write(tmp_path / "redis", {"pixi.toml": manifest})
+    subprocess.run([pixi, "add", "redis-server"], cwd=home, check=True)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    program = home / ".pixi/envs/default/bin/redis-server"
+    command = [program, "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    with subprocess.Popen(command, cwd=home, stdout=subprocess.PIPE, text=True) as server:
+        assert any("Ready to accept connections" in line for line in server.stdout)
+        server.url = f"redis://127.0.0.1:{port}"
+        yield server
+        server.kill()
+
+
+def test_a_colleague_compiles_nothing(workspace, fresh, redis, tmp_path):
+    package(workspace.root / "shared", OLD_LIST)
+    workspace.add("./shared")
+    workspace.variables["CCACHE_REMOTE_STORAGE"] = redis.url
+    assert "2 files compiled" in workspace.said("install")
+    other = fresh("at/another/path", like=workspace.root)
+    shutil.copytree(workspace.root / "shared", other.root / "shared")
+    assert "From the cache: `shared`" in other.said("install")
+    library = elf.read_anew(str(other.library("shared")))
+    assert all(one.startswith("$ORIGIN") for one in (*library.rpath, *library.runpath))
+    other("run", "python", "-Ic", "import torch, shared")
+
+    def elsewhere(name):
+        """An install with empty local caches."""
+        (other.root / "shared" / f"{name}.h").touch()
+        variables = {"CCACHE_DIR": tmp_path / name, "CCACHE_REMOTE_STORAGE": redis.url}
+        return other.said("install", env=variables)
+
+    assert "0 files compiled, 2 from ccache" in elsewhere("warm")
+    redis.kill()
+    assert "2 files compiled, 0 from ccache" in elsewhere("dead")

@@ -1,0 +1,213 @@
+"""Source packages with no compiled code. Each writes a line to a counter when it is built."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import zipfile
+from pathlib import Path
+
+import pytest
+from support import sources
+from support.index import publish, sdist, wheel
+from support.server import serve
+
+pytestmark = [pytest.mark.e2e, pytest.mark.xdist_group("pypi")]
+
+SETUP = """
+import os, sys
+from setuptools import setup
+if {{"bdist_wheel", "editable_wheel"}} & set(sys.argv):
+    open(os.environ["builds"], "a").write("{name} ")
+    {work}
+setup(name="{name}", version="1.0", py_modules=["{name}"])
+"""
+FETCHING = """import urllib.request
+    try:
+        urllib.request.urlretrieve(os.environ["mirror"] + "/plain/plain-1.0-py3-none-any.whl")
+    except OSError:
+        if os.environ.get("FETCHER_FORCE_BUILD") != "TRUE" or os.environ.get("insists"):
+            raise"""
+
+
+def package(name, work="pass", **more):
+    info = f"Metadata-Version: 2.2\nName: {name}\nVersion: 1.0\nRequires-Dist: torch\n"
+    files = {"PKG-INFO": info, "setup.py": SETUP.format(name=name, work=work)}
+    return files | {f"{name}.py": "print('first')\n"} | more
+
+
+@pytest.fixture(scope="module")
+def index(tmp_path_factory):
+    declared = '[build-system]\nrequires = ["setuptools", "helper", "torch==1.0"]\n'
+    mode = 'open("switched.py", "w").write("print(%r)" % os.environ.get("SWITCHED_MODE"))'
+    publish(
+        folder := tmp_path_factory.mktemp("index"),
+        [
+            wheel("plain", "1.0"),
+            wheel("helper", "1.0", files={"helper.py": ""}),
+            sdist("fine", "1.0", package("fine")),
+            sdist("needy", "1.0", package("needy", "import helper") | {"pyproject.toml": declared}),
+            sdist("forgetful", "1.0", package("forgetful", "import helper")),
+            sdist("switched", "1.0", package("switched", mode)),
+            sdist("fetcher", "1.0", package("fetcher", FETCHING)),
+        ],
+    )
+    with serve(folder) as server:
+        yield server
+
+
+@pytest.fixture
+def workspace(with_python, index, tmp_path):
+    project, counter = with_python(index), tmp_path / "builds"
+    project.variables |= {"builds": counter, "mirror": index.url, **sources.GIT}
+    project.store = Path(project.variables["PIXI_CACHE_DIR"], "toolpin-kernels")
+    shutil.rmtree(project.store, ignore_errors=True)
+
+    def built():
+        """The packages that were built since the last call."""
+        names = counter.read_text().split() if counter.exists() else []
+        counter.write_text("")
+        return names
+
+    project.built = built
+    project.imports = lambda name, **options: project(
+        "run", "python", "-Ic", f"import {name}", **options
+    ).stdout.strip()
+    return project
+
+
+def test_a_failed_package_blocks_nothing_else(workspace):
+    workspace("add", "--pypi", "fine", "forgetful", "plain")
+    said = workspace.refuses("install")
+    assert "`forgetful` did not build ModuleNotFoundError: No module named 'helper'" in said
+    assert "Traceback" in Path(re.search(r"the whole log: (\S+)", said)[1]).read_text()
+    assert workspace.built() == ["fine", "forgetful"]
+    for _ in range(2):
+        opened = workspace("run", "python", "-c", "import fine")
+        assert (opened.stdout, workspace.built()) == ("first\n", [])
+        assert "warning: `forgetful` did not build" in opened.stderr
+    assert "`forgetful` did not build" in workspace.refuses("run", "--locked", "true")
+    workspace("build", "fine")
+
+    assert "`build-requires` in `[tool.toolpin.extensions.forgetful]`" in said
+    sources.set_entry(workspace, "forgetful", 'build-requires = ["helper"]')
+    workspace("install", "--locked")
+    assert workspace.imports("forgetful") == "first"
+    sources.set_entry(workspace, "forgetful", "")
+    workspace.refuses("install")
+    assert workspace("run", "python", "-c", "import forgetful", check=False).returncode == 1
+    workspace("remove", "forgetful", "fine")
+    assert "warning" not in workspace("install").stderr
+    assert workspace("run", "python", "-c", "import fine", check=False).returncode == 1
+    workspace("verify")
+
+
+def test_build_requirements_are_supplied_and_stay_out(workspace):
+    workspace("add", "--pypi", "needy")
+    assert workspace.imports("needy") == "first"
+    assert workspace("run", "python", "-c", "import helper", check=False).returncode == 1
+
+
+def test_a_wheel_is_built_once_for_all_workspaces(workspace, tmp_path):
+    workspace("add", "--pypi", "fine")
+    other = shutil.copytree(workspace.root, tmp_path / "elsewhere")
+    workspace("install")
+    [module] = workspace.root.glob(".pixi/envs/default/lib/python3.12/site-packages/fine.py")
+    written = module.stat().st_ctime_ns
+    workspace("add", "--pypi", "plain")
+    workspace("install")
+    assert module.stat().st_ctime_ns == written
+    assert (workspace.imports("fine", cwd=other), workspace.built()) == ("first", ["fine"])
+    workspace("verify", cwd=other)
+
+    [stored] = workspace.store.rglob("*.whl")
+    stored.write_bytes(b"damaged")
+    handed = workspace("build", "Fine", "--wheel", "out").stdout.strip()
+    assert "fine.py" in zipfile.ZipFile(workspace.root / handed).namelist()
+    assert workspace.built() == ["fine"]
+    workspace("build", "fine", "--rebuild")
+    assert workspace.built() == ["fine"]
+    assert "comes prebuilt" in workspace.refuses("build", "ninja", code=2)
+
+
+def test_build_variables_are_part_of_the_key(workspace, tmp_path):
+    workspace("add", "--pypi", "switched")
+    other = shutil.copytree(workspace.root, tmp_path / "elsewhere")
+    workspace("install", env={"SWITCHED_MODE": "fast"})
+    workspace("install", env={"UNRELATED": "1"})
+    assert (workspace.imports("switched"), workspace.built()) == ("fast", ["switched"])
+    assert (workspace.imports("switched", cwd=other), workspace.built()) == ("None", ["switched"])
+    workspace("install", cwd=other, env={"SWITCHED_MODE": "fast"})
+    assert (workspace.imports("switched", cwd=other), workspace.built()) == ("fast", [])
+    sources.set_entry(workspace, "switched", 'env = { SWITCHED_MODE = "for {sms}" }')
+    assert workspace.imports("switched") == "for 90"
+
+
+def test_no_script_downloads_a_wheel(workspace, index):
+    workspace("add", "--pypi", "fetcher")
+    index.requests.clear()
+    assert "`network = true`" in workspace.refuses("install", env={"insists": "1"})
+    assert workspace.imports("fetcher", check=False) == ""
+    workspace("install")
+    assert not [one for one in index.requests if "plain" in str(one)]
+    sources.set_entry(workspace, "fetcher", "network = true")
+    workspace("build", "fetcher", "--rebuild", env={"insists": "1"})
+
+
+def test_an_edit_to_a_local_package_rebuilds_it(workspace):
+    generating = 'open("version.py", "w").write("VERSION = 1")'
+    local = sources.write(workspace.root / "my ext", package("nearby", generating))
+    workspace("add", "--pypi", "./my ext")
+    assert [workspace.imports("nearby") for _ in range(3)] == ["first"] * 3
+    (local / "train.log").write_text("not an input")
+    workspace("install")
+    assert workspace.built() == ["nearby"]
+    (local / "nearby.py").write_text("print('second')\n")
+    assert (workspace.imports("nearby"), workspace.built()) == ("second", ["nearby"])
+    assert not (local / "build").exists()
+
+
+def test_an_editable_package_is_rebuilt_only_for_its_compiled_files(workspace):
+    local = sources.write(workspace.root / "ext", package("nearby") | {"csrc/a.h": ""})
+    workspace("add", "--pypi", "--editable", "./ext")
+    workspace("install")
+    (local / "nearby.py").write_text("print('second')\n")
+    assert (workspace.imports("nearby"), workspace.built()) == ("second", ["nearby"])
+    (local / "csrc" / "b.h").write_text("")
+    assert (workspace.imports("nearby"), workspace.built()) == ("second", ["nearby"])
+    handed = workspace("build", "nearby", "--wheel", "out").stdout.strip()
+    assert "nearby.py" in zipfile.ZipFile(workspace.root / handed).namelist()
+
+
+def test_plain_pixi_keeps_what_toolpin_has_built(workspace, pixi, tmp_path):
+    cloned = sources.repository(tmp_path / "cloned", package("cloned"))
+    workspace("add", "--pypi", "fine", f"cloned @ git+{cloned.as_uri()}")
+    workspace("install")
+    workspace.built()
+    variables = os.environ | workspace.variables | {"CONDA_OVERRIDE_CUDA": "99"}
+    subprocess.run([pixi, "install", "--frozen"], cwd=workspace.root, env=variables, check=True)
+    assert workspace.built() == []
+
+
+def test_a_pack_and_a_cache_carry_the_wheels(workspace, tmp_path):
+    inner = sources.repository(tmp_path / "inner", {"data.txt": "from a submodule"})
+    reading = 'open("cloned.py", "w").write("print(%r)" % open("inner/data.txt").read())'
+    outer = sources.repository(tmp_path / "outer", package("cloned", reading), [inner])
+    sources.write(workspace.root / "ext", package("nearby"))
+    workspace("add", "--pypi", f"cloned @ git+{outer.as_uri()}", "needy", "./ext")
+    workspace("pack", archive := tmp_path / "all.tar")
+    assert sorted(workspace.built()) == ["cloned", "nearby", "needy"]
+    shutil.rmtree(outer)
+    workspace("unpack", archive, there := tmp_path / "cluster")
+    assert (workspace.imports("cloned", cwd=there), workspace.built()) == ("from a submodule", [])
+
+    key = workspace("cache", "key", "--kernels").stdout
+    assert workspace("cache", "key", "--kernels", cwd=there).stdout == key
+    (workspace.root / "ext" / "nearby.py").write_text("print('second')\n")
+    assert workspace("cache", "key", "--kernels").stdout != key
+    workspace("install")
+    removed = json.loads(workspace("cache", "clean", "--dry-run", "--json").stdout)["removed"]
+    [old] = [Path(one["path"]) for one in removed if workspace.store in Path(one["path"]).parents]
+    assert old.parent.name == "nearby"
+    assert zipfile.ZipFile(*old.rglob("*.whl")).read("nearby.py") == b"print('first')\n"

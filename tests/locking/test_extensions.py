@@ -1,0 +1,120 @@
+"""What the catalogue decides when locking."""
+
+import re
+from pathlib import Path
+
+import pytest
+from support import sources
+from support.channel import Channel, Package, standard_packages
+from support.index import publish, sdist, wheel
+from support.server import serve
+from support.wheels import follow, from_pypi, toolchain
+
+from toolpin.manifest import catalogue
+
+UNREADABLE = {"setup.py": "import torch\nfrom setuptools import setup\nsetup(**torch.secret)\n"}
+
+
+def release(name, version):
+    info = f"Metadata-Version: 2.2\nName: {name}\nVersion: {version}\nRequires-Dist: torch\n"
+    return sdist(name, version, {"PKG-INFO": info, **UNREADABLE})
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("served")
+    files = [release("flash-attn", "2.8.3"), release("flash-attn", "1.0.9")]
+    files += [release("torch-scatter", "2.1.2"), release("gsplat", "1.5.3")]
+    files += [wheel("gsplat", "1.5.3"), wheel("apex", "0.9.10"), wheel("packaging", "24.0")]
+    publish(folder / "simple", [*files, release("picky", "1.0")])
+    builds = {"cpu_0": ["pytorch 2.10.*"], "cuda129_0": ["pytorch 2.10.* cuda*"]}
+    scatter = [Package("pytorch_scatter", "2.1.2", build, needs) for build, needs in builds.items()]
+    with serve(folder) as running:
+        running.channel = Channel(folder / "channel", [*standard_packages(), *scatter])
+        yield running
+
+
+@pytest.fixture
+def start(project, server):
+    project.manifest.write_text(
+        f'[workspace]\nchannels = ["{server.channel.url}"]\nplatforms = ["linux-64"]\n\n'
+        f'[pypi-options]\nindex-url = "{server.url}/simple"\n'
+    )
+    return lambda *flags: project("init", *flags)
+
+
+def test_condas_build_is_taken_where_it_fits_the_locked_torch(project, start):
+    start("--gpu", "h100")
+    project("add", "torch-scatter")
+    assert "pytorch_scatter-2.1.2-cuda129_0" in project.lock.read_text()
+    assert from_pypi(project) == {}
+    project("remove", "torch-scatter")
+    start("--torch", "2.5")
+    assert "will build `torch-scatter`" in project("add", "torch_scatter").stderr
+    assert from_pypi(project) == {"torch-scatter": "2.1.2"}
+
+
+def test_a_gpu_below_the_floor_is_refused_when_locking(project, start):
+    start("--gpu", "v100")
+    assert "needs architecture 8.0 or later" in project.refuses("add", "flash-attn")
+    project("add", "--pypi", "flash-attn==1.0.9")
+    project("remove", "flash-attn")
+    start("--gpu", "v100", "--gpu", "a100")
+    follow(project, project.refuses("add", "flash-attn"))
+    assert (toolchain(project)["archs"], from_pypi(project)) == (["8.0"], {"flash-attn": "2.8.3"})
+    assert "flash-attn" in project.refuses("init", "--gpu", "t4")
+
+
+def test_a_projects_own_floor_offers_a_toolchain_that_meets_it(project, start):
+    start("--gpu", "a100")
+    sources.set_entry(project, "picky", 'torch = "<2.6"')
+    follow(project, project.refuses("add", "picky"))
+    assert (toolchain(project)["torch"], from_pypi(project)) == ("2.5.1", {"picky": "1.0"})
+
+
+def test_a_wheel_without_kernels_is_passed_over(project, start):
+    start("--gpu", "h100")
+    project("add", "gsplat")
+    assert "gsplat-1.5.3.tar.gz" in project.lock.read_text()
+
+
+@pytest.mark.parametrize("how", ["add", "--pypi", "--from"])
+def test_apex_is_nvidias_and_locking_it_installs_nothing(project, start, tmp_path, how):
+    stand_in = sources.repository(tmp_path / "NVIDIA" / "apex", UNREADABLE, tag="stand-in")
+    project.variables |= {
+        "GIT_CONFIG_COUNT": "1",
+        "GIT_CONFIG_KEY_0": f"url.{stand_in.as_uri()}.insteadOf",
+        "GIT_CONFIG_VALUE_0": catalogue.built_in()["apex"].git,
+    }
+    start("--gpu", "h100")
+    sources.set_entry(project, "apex", 'tag = "stand-in"\nrequires = ["packaging"]')
+    (project.root / "requirements.txt").write_text("apex\n")
+    words = {
+        "add": ["add", "apex"],
+        "--pypi": ["add", "--pypi", "apex"],
+        "--from": ["init", "--from", "requirements.txt", "--torch-from", "conda"],
+    }
+    assert "installs torch" not in project(*words[how]).stderr
+    assert from_pypi(project) == {"apex": "0.1", "packaging": "24.0"}
+    assert "NVIDIA/apex?tag=stand-in#" in project.lock.read_text()
+
+
+@pytest.mark.parametrize(
+    ("entry", "said"),
+    [
+        ("lancher = false", "did you mean `launcher`?"),
+        ('launcher = "no"', "must be `true` or `false`"),
+        ("torch = 2.2", "must be a range"),
+        ('env = ["A=1"]', "must be a table of variables"),
+        ('build-requires = ["a b"]', "must be a list of requirements"),
+        ("memory = 0", "must be a number of GB"),
+    ],
+)
+def test_a_wrong_entry_is_named(workspace, entry, said):
+    sources.set_entry(workspace, "mine", entry)
+    assert said in workspace.refuses("lock")
+
+
+def test_the_manual_has_every_entry_and_every_key():
+    text = (Path(__file__).parents[2] / "docs" / "extensions.md").read_text()
+    assert {*catalogue.KEYS, *catalogue.built_in()} <= set(re.findall(r"`([\w-]+)`", text))

@@ -1,0 +1,63 @@
+"""`toolpin build` for source packages."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from toolpin import console
+from toolpin.activation.environment import Environment
+from toolpin.environment.ensure import ensure
+from toolpin.errors import UsageError
+from toolpin.host import detect
+from toolpin.install.source_packages import SourceInstall
+from toolpin.manifest import catalogue
+from toolpin.workspace.lock_mode import LockMode
+from toolpin.workspace.model import Workspace
+
+
+def named(workspace: Workspace, environment: str | None, words: Sequence[str]) -> dict[str, str]:
+    """Those of `words` that name a source package, each with the name that the lock has."""
+    lock, name = workspace.lock if words else None, workspace.environment_name(environment)
+    if not (locked := lock and lock.get(name, detect.conda_platform())):
+        return {}
+    entries, found = catalogue.of(workspace.manifest), {}
+    for word in words:
+        entry = catalogue.find(entries, word)
+        package = entry.name if entry else canonicalize_name(word)
+        if package in locked.source_packages:
+            found[word] = package
+        elif package in locked.pypi or ((entry and entry.conda) or package) in locked.conda:
+            raise UsageError(
+                f"`{word}` comes prebuilt, so there is nothing to build",
+                hint="to compile it, take it from PyPI and list it in `no-binary` of "
+                "`[pypi-options]`",
+            )
+    return found
+
+
+def build(
+    workspace: Workspace,
+    environment: str | None,
+    mode: LockMode,
+    names: Sequence[str],
+    folder: Path | None,
+    *,
+    rebuild: bool,
+) -> list[Path]:
+    """Bring these packages up to date. With a `folder`, copy their wheels there."""
+    anew = names if rebuild else ()
+    active = ensure(workspace, environment, mode, force=True, rebuild=anew, needed=names)
+    console.say(f"Up to date: {', '.join(f'`{name}`' for name in names)}")
+    if not folder:
+        return []
+    with workspace.installing(), workspace.caches.mutex(shared=True):
+        install = source_install(active, mode)
+        return [install.export(one, folder) for one in install.packages if one.name in names]
+
+
+def source_install(environment: Environment, mode: LockMode) -> SourceInstall:
+    lock = environment.workspace.require_lock()
+    locked = lock.get(environment.name, environment.installation.platform)
+    assert locked
+    return SourceInstall(environment, locked, offline=mode.with_variables().offline)
