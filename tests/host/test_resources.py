@@ -1,4 +1,5 @@
 import pytest
+from support import sources
 
 from toolpin.host import resources
 
@@ -25,3 +26,31 @@ def test_a_cgroup_limit_counts(tmp_path, membership, limit_file):
     (tmp_path / "memory.max").write_text("max\n")
     (tmp_path / "own").write_text(membership + "\n")
     assert resources.memory(tmp_path, tmp_path / "own") == 123456789
+
+
+@pytest.mark.parametrize(
+    ("membership", "files"),
+    [
+        ("0::/pod", {"pod/cpu.max": "150000 100000", "cpu.max": "max 100000"}),
+        (
+            "3:cpu,cpuacct:/pod",
+            {
+                "cpu,cpuacct/pod/cpu.cfs_quota_us": "200000",
+                "cpu,cpuacct/pod/cpu.cfs_period_us": "100000",
+            },
+        ),
+    ],
+)
+def test_a_quota_of_processor_time_counts(tmp_path, monkeypatch, membership, files):
+    monkeypatch.setattr("os.sched_getaffinity", lambda pid: range(64))
+    sources.write(tmp_path, files | {"own": membership + "\n"})
+    assert resources.cores(tmp_path, tmp_path / "own") == 2
+
+
+def test_a_slurm_allocation_counts_without_a_cgroup(tmp_path, monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda pid: range(64))
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "3")
+    monkeypatch.setenv("SLURM_MEM_PER_CPU", "100")
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "0")
+    places = (tmp_path, tmp_path / "own")
+    assert (resources.cores(*places), resources.memory(*places)) == (3, 300 * 2**20)

@@ -38,7 +38,7 @@ def main(settings_file: str, stand_in: str, *given: str) -> int:
     if is_nvcc or not sources[0].endswith(".c"):
         arguments += settings.nvcc_flags if is_nvcc else settings.cxx_flags
     code, is_cached, seconds = _Compile(settings, compiler, arguments, variables).run(changes)
-    is_probe = re.search(r"CMakeFiles/(CMakeScratch|CMakeTmp|\d)", os.path.abspath(sources[0]))
+    is_probe = re.search(r"CMakeFiles/(CMakeScratch|CMakeTmp|\d)", os.getcwd())
     if not code and not is_probe:
         is_native = any(re.search(r"-m(arch|cpu)=native", one) for one in arguments)
         Report(sources[0], is_cached, seconds, changes + lifted, is_native).send(settings.scratch)
