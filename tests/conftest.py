@@ -8,11 +8,12 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 from support import wheels
-from support.channel import Channel, basics, cuda, gcc, standard_packages
+from support.channel import Channel, Package, basics, cuda, gcc, standard_packages
 from support.server import serve
 
 from toolpin import folders
 from toolpin.mutex import Mutex
+from toolpin.resolver.sources.conda import CUDA_EXTRAS, TOOL_EXTRAS
 from toolpin.workspace.model import Workspace
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -191,6 +192,34 @@ def with_pypi(project, indexes):
 
     project.adopt = adopt
     return project
+
+
+@pytest.fixture(scope="session")
+def python_channel(tmp_path_factory):
+    packages = [one for one in standard_packages() if one.name not in ("python", "setuptools")]
+    for package in packages:
+        if package.name == "pytorch":
+            package.files = {"lib/python3.12/site-packages/torch.py": "ORIGIN = 'conda'\n"}
+    packages += [Package(name, "1.0") for name in (*CUDA_EXTRAS, *TOOL_EXTRAS, "ccache")]
+    packages += [Package("torchvision", "0.25.0", depends=["pytorch 2.10.*"])]
+    channel = Channel(tmp_path_factory.mktemp("channel"), packages)
+    return channel, tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture
+def with_python(project, python_channel):
+    """Lock `project` with a real Python and setuptools, a made-up toolchain and a given index."""
+    channel, cache = python_channel
+    project.variables["PIXI_CACHE_DIR"] = str(cache)
+
+    def lock(index):
+        if not (locked := cache / "locked").exists():
+            project("init", locked, "-c", channel.url, "-c", "conda-forge", "--gpu", "h100")
+        shutil.copytree(locked, project.root, dirs_exist_ok=True)
+        project.edit("[tasks]", f'[pypi-options]\nindex-url = "{index.url}"\n\n[tasks]')
+        return project
+
+    return lock
 
 
 @pytest.fixture(scope="session")

@@ -188,6 +188,18 @@ def test_an_edit_recompiles_only_what_changed(workspace):
     assert "3 files compiled, 0 from" in workspace.said("build", "edited", "--rebuild")
 
 
+def test_a_header_outside_the_packages_folder_counts(workspace):
+    folder = package(workspace.root / "bindings")
+    (folder / "twice.cu").write_text(f'#include "../core lib.h"\n{KERNEL.format(name="twice")}')
+    workspace.add(folder)
+    code = "import torch, ctypes, bindings; print(ctypes.CDLL(bindings.__file__).answer())"
+    for answer in ("1", "22"):
+        (workspace.root / "core lib.h").write_text(
+            f'extern "C" int answer() {{ return {answer}; }}'
+        )
+        assert workspace("run", "python", "-Ic", code).stdout == f"{answer}\n"
+
+
 def descendants(pid):
     for child in " ".join(
         one.read_text() for one in Path(f"/proc/{pid}/task").glob("*/children")

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from toolpin.locking import choose
+from toolpin.locking.toolchains import choose
 from toolpin.manifest import catalogue, tool_table
 from toolpin.manifest.dependencies import remove
 from toolpin.manifest.draft import Draft

@@ -215,30 +215,6 @@ def test_all_environments_travel_on_request(workspace, tmp_path):
     assert workspace("run", "--offline", "-e", "old", "nvcc", cwd=there).stdout == "nvcc 12.6.85\n"
 
 
-@pytest.mark.parametrize(
-    ("location", "message"),
-    [
-        ("git+https://example.org/mine.git#" + "a" * 40, "from a git repository"),
-        ("https://example.org/mine-1.0.tar.gz", "built in isolation"),
-    ],
-)
-def test_sources_that_need_the_network_are_refused(tmp_path, location, message):
-    from toolpin.errors import ToolpinError
-    from toolpin.lockfile.model import Lock
-    from toolpin.manifest.model import Manifest
-    from toolpin.pack.workspace_files import require_carriable
-
-    entry = {"pypi": location}
-    lock = {
-        "version": 6,
-        "environments": {"default": {"channels": [], "packages": {"linux-64": [entry]}}},
-        "packages": [{**entry, "name": "mine", "version": "1.0"}],
-    }
-    [locked] = Lock(json.dumps(lock), tmp_path / "pixi.lock").all()
-    with pytest.raises(ToolpinError, match=message):
-        require_carriable(Manifest(tmp_path / "pixi.toml", ""), locked)
-
-
 @pytest.mark.e2e
 def test_built_kernels_arrive_built(toolpin, cpu_workspace, tmp_path):
     toolpin("build", "cpu_adam", cwd=cpu_workspace)

@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from install.test_pypi import SETUP, index, workspace, world  # noqa: F401
+from install.test_pypi import SETUP, index, workspace  # noqa: F401
 from support.index import publish, wheel
 from support.server import serve
 
@@ -14,12 +14,12 @@ def test_packages_arrive_with_no_index(workspace, index, tmp_path):  # noqa: F81
     (local := workspace.root / "libs" / "mine").mkdir(parents=True)
     (local / "setup.py").write_text(SETUP.format(name="mine"))
     workspace("add", "--pypi", "plain", "compiled", "./libs/mine")
-    said = workspace("pack", out := tmp_path / "env.tar").stderr
-    assert "will build compiled, mine" in said
+    workspace("pack", out := tmp_path / "env.tar")
     shutil.rmtree(workspace.root)
 
     index.requests.clear()
-    workspace("unpack", out, there := tmp_path / "over there", cwd=tmp_path)
+    said = workspace("unpack", out, there := tmp_path / "over there", cwd=tmp_path).stderr
+    assert said.count("From the cache") == 2
     said = workspace("run", "python", "-c", "import compiled, mine", cwd=there).stdout
     assert said.count("conda, gcc") == 2
     workspace("install", "--locked", cwd=there)

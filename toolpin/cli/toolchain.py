@@ -178,7 +178,7 @@ def _report(workspace: "Workspace", chosen: "Description", *, is_given: bool) ->
 def matrix_command(channel: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """List the toolchains that can be locked for a target, best first. Writes nothing."""
     from toolpin.formats.init import channel_name
-    from toolpin.locking.matrix import lockable
+    from toolpin.locking.toolchains.matrix import lockable
     from toolpin.toolchain.arch import arch_list
     from toolpin.workspace.model import Workspace
 

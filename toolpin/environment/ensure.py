@@ -32,7 +32,7 @@ def ensure(
     """
     name, mode = workspace.environment_name(environment), mode.with_variables()
     needed, errors = needed if force else (), list[BuildFailed]()
-    force = force and os.access(workspace.root, os.W_OK)
+    force = bool(rebuild) or (force and os.access(workspace.root, os.W_OK))
 
     def usable() -> Installation | None:
         found = None if force else install_record.load(workspace, name)

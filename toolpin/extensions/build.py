@@ -30,6 +30,8 @@ from toolpin.toolchain.versions import major
 
 _NUMPY, PROCESSOR = "(numpy)", "(processor)"
 """They can shape a wheel as a variable does."""
+_FILE = "(file)"
+"""So can a file that a local package compiles, and that is not among its usual inputs."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,12 @@ class Builder:
             text = present[name].replace(str(environment.prefix), "$CONDA_PREFIX")
             text = text.replace(str(environment.workspace.root), "$PIXI_PROJECT_ROOT")
             found[name] = hashlib.sha256(os.fsencode(text)).hexdigest()[:16]
-        return found
+        more = self.more_inputs(reads).items()
+        return found | {name: sha256_of(path)[:16] for name, path in more if path.is_file()}
+
+    def more_inputs(self, reads: Sequence[str]) -> dict[str, Path]:
+        folder = self._package.folder or Path()
+        return {one: folder / one.removeprefix(_FILE) for one in reads if one.startswith(_FILE)}
 
     def clear(self) -> None:
         if self.work.exists():
@@ -109,6 +116,9 @@ class Builder:
         reads = {*found.variables, *entry.reads, *chosen}
         reads |= {_NUMPY} & {f"({name})" for name in (*frontend.declared, *also)}
         reads |= {PROCESSOR} if any(one.is_native for one in reports) else set()
+        if package.folder:
+            compiled = {os.path.relpath(path, source) for one in reports for path in one.inputs}
+            reads |= {f"{_FILE}{name}" for name in compiled - package.files.keys()}
         return self._checked(wheel, found, sorted(reads), len(reports), started)
 
     def _own_folders(self) -> dict[str, str]:
@@ -142,6 +152,7 @@ class Builder:
                 environment.variables, environment.key, base, anew=anew
             ),
             scratch=scratch,
+            prefix=str(environment.prefix),
             owner=os.getpid(),
         )
 
@@ -163,6 +174,10 @@ class Builder:
         self, wheel: Path, found: Script, reads: list[str], compiled: int, started: float
     ) -> Built:
         package, paths, root = self._package, self._environment.paths, self.work / "unpacked"
+        if fault := proof.identity_fault(
+            wheel, package.name, None if package.git else package.version
+        ):
+            raise failure.failed(package.name, fault, self.log)
         members = relocation.unpack(wheel, root)
         places = (root, paths.site_packages, self._environment.prefix, self.work)
         if [path for path in members if relocation.make_relative(path, *places)]:

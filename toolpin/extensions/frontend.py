@@ -8,7 +8,7 @@ import os
 import subprocess
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ import build
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from toolpin.errors import BuildFailed
+from toolpin.errors import BuildFailed, ToolpinError
 from toolpin.host import process
 from toolpin.pixi.uv.run import Uv
 
@@ -95,14 +95,12 @@ class Frontend:
             self._supplied |= missing.keys()
             kept = self._work / "kept.txt"
             kept.write_text("\n".join({"torch", *present} - {"", *missing.values()}), "utf-8")
-            where = (
-                f"--target={self._overlay}",
-                f"--excludes={kept}",
-                *["--offline"] * interpreter.offline,
-            )
-            interpreter.uv.install(
-                interpreter.python, interpreter.index_settings(), *where, *missing
-            )
+            flags = [f"--target={self._overlay}", f"--excludes={kept}"]
+            flags += ["--offline"] if interpreter.offline else []
+            # Offline, the build gets its chance without them: conda may provide ninja, for one.
+            with suppress(ToolpinError) if interpreter.offline else nullcontext():
+                settings = interpreter.index_settings()
+                interpreter.uv.install(interpreter.python, settings, *flags, *missing)
 
     def _run(
         self,

@@ -6,7 +6,8 @@ from pathlib import Path
 from toolpin import console
 from toolpin.extensions.launcher.settings import Report
 
-_SECONDS_BETWEEN_LINES = 15
+_PAUSE_AFTER_NEWS, _LONGEST_SILENCE = 15, 120
+"""Seconds between the lines of a log."""
 
 
 class Progress:
@@ -17,7 +18,8 @@ class Progress:
     ) -> None:
         self._show, self._scratch, self._log = show, scratch, log
         self._expected, self._jobs = expected, jobs
-        self._shown, self._shown_at, self._traced = 0, -float("inf"), 0
+        self._done, self._done_at, self._traced = 0, time.monotonic(), 0
+        self._shown, self._shown_at = 0, self._done_at - _PAUSE_AFTER_NEWS
 
     def tick(self) -> None:
         if console.is_verbose():
@@ -26,18 +28,23 @@ class Progress:
                 lines = b"".join(log.read().rpartition(b"\n")[:2])
             console.trace(lines.decode(errors="replace"))
             self._traced += len(lines)
-        reports = Report.received(self._scratch)
-        is_due = time.monotonic() - self._shown_at >= _SECONDS_BETWEEN_LINES
-        if len(reports) > self._shown and (is_due or console.is_live()):
-            self._shown, self._shown_at = len(reports), time.monotonic()
-            total = max(self._expected, len(reports))
-            self._show(len(reports), total, describe(reports, total, self._jobs))
+        reports, now = Report.received(self._scratch), time.monotonic()
+        if len(reports) > self._done:
+            self._done, self._done_at = len(reports), now
+        pause = _PAUSE_AFTER_NEWS if self._done > self._shown else _LONGEST_SILENCE
+        if now - self._shown_at >= pause or (reports and console.is_live()):
+            self._shown, self._shown_at, total = self._done, now, max(self._expected, self._done)
+            self._show(self._done, total, describe(reports, total, self._jobs, now - self._done_at))
 
 
-def describe(reports: list[Report], total: int, jobs: int) -> str:
+def describe(reports: list[Report], total: int, jobs: int, waited: float = 0) -> str:
+    """`waited` is the time since the last report. A file that is that slow changes the estimate."""
+    if not reports:
+        return "still building"
     text, left = f"{len(reports)} of about {total} files", total - len(reports)
     if left and (times := [one.seconds for one in reports if not one.is_cached]):
-        text += f", about {console.duration(sum(times) / len(times) * left / min(jobs, left))} left"
+        each = sum(times) / len(times)
+        text += f", about {console.duration(max(waited, each * left / min(jobs, left)))} left"
     return text
 
 

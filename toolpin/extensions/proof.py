@@ -4,6 +4,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from packaging.utils import parse_wheel_filename
+from packaging.version import Version
+
 from toolpin.extensions import device_code
 from toolpin.host import elf
 from toolpin.host.elf import Library
@@ -14,6 +17,14 @@ TORCH_SYMBOL = re.compile(
     r"|(_Z\d+)?THP[A-Z]"
 ).match
 NO_DEVICE_CODE = "it was built without its CUDA code"
+
+
+def identity_fault(wheel: Path, name: str, version: str | None) -> str | None:
+    """A build may add a local version, such as `+cu121`."""
+    built, found = parse_wheel_filename(wheel.name)[:2]
+    if built != name or (version and Version(found.public) != Version(Version(version).public)):
+        return f"it has built `{built} {found}`, which is not what the lock has"
+    return None
 
 
 def libraries(paths: Sequence[Path]) -> list[Library]:

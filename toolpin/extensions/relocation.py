@@ -6,6 +6,7 @@ would load the first workspace's files for as long as those exist.
 
 import os
 import re
+import zipfile
 from pathlib import Path
 
 from wheel.wheelfile import WheelFile
@@ -14,7 +15,7 @@ from toolpin.host import elf
 
 
 def unpack(wheel: Path, folder: Path) -> list[Path]:
-    with WheelFile(wheel) as archive:
+    with zipfile.ZipFile(wheel) as archive:
         members = [one for one in archive.infolist() if not one.is_dir()]
         paths = [Path(archive.extract(member, folder)) for member in members]
     for member, path in zip(members, paths, strict=True):

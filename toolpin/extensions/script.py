@@ -55,7 +55,7 @@ class Script:
     @property
     def undeclared(self) -> list[str]:
         setup = self._texts.get(self._folder / "setup.py", "")
-        imported = re.findall(r"^\s*(?:from|import) (\w+)", setup, re.MULTILINE)
+        imported = re.findall(r"^(?:from|import) (\w+)", setup, re.MULTILINE)
         return sorted({_UNDECLARED[name] for name in imported if name in _UNDECLARED})
 
     @cached_property

@@ -14,11 +14,12 @@ from toolpin.formats.projects import Adopted, read_project, to_manifest
 from toolpin.host import cuda_toolkit
 from toolpin.lockfile.check import broken_rules, request_mismatch, with_toolchains
 from toolpin.lockfile.model import Lock
-from toolpin.locking import choose, pixi_lock
+from toolpin.locking import pixi_lock
 from toolpin.locking.commit import commit
 from toolpin.locking.relock import Update
 from toolpin.locking.solve import solve
-from toolpin.locking.target_defaults import with_defaults
+from toolpin.locking.toolchains import choose
+from toolpin.locking.toolchains.target_defaults import with_defaults
 from toolpin.manifest import catalogue, pypi_requirements, tool_table
 from toolpin.manifest.draft import Draft
 from toolpin.manifest.model import DEFAULT, DEFAULT_CHANNEL

@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Collection
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -59,22 +60,23 @@ class SourceInstall:
         for one in self.packages:
             before = _watched(one)
             try:
-                in_place = self._install(one, anew=one.name in rebuild)
+                now = self._install(one, anew=one.name in rebuild)
+                more = self._builder(one).more_inputs(now.record.reads).values()
+                outcome.watched |= now.in_place | stamps(more)
             except ToolpinError as error:
-                in_place = {}
                 installed.forget(self._environment.prefix, one.name)
                 built_wheel.uninstall(self._workspace.uv, self._paths, one.name)
                 outcome.failed[one.name] = failure.of(one.name, error)
             # A build may write files of its own. An edit to a compiled file meanwhile must show.
             edited = {k: v for k, v in before.items() if local_files.IS_COMPILED(Path(k).name)}
-            outcome.watched |= _watched(one) | edited | in_place
+            outcome.watched |= _watched(one) | edited
         return outcome
 
-    def _install(self, one: SourcePackage, *, anew: bool) -> Stamps:
+    def _install(self, one: SourcePackage, *, anew: bool) -> installed.Installed:
         prefix, builder = self._environment.prefix, self._builder(one)
         present = installed.load(prefix, one.name)
         if present and not anew and self._is_current(one, present, builder):
-            return present.in_place
+            return present
         built, one = self._obtain(one, builder, anew=anew)
         installed.forget(prefix, one.name)
         built_wheel.install(self._workspace.uv, self._paths, one, built.wheel)
@@ -89,7 +91,7 @@ class SourceInstall:
         )
         installed.save(prefix, one.name, now)
         builder.clear()
-        return now.in_place
+        return now
 
     def _is_current(self, one: SourcePackage, present: installed.Installed, by: Builder) -> bool:
         was, now = present.record.values, by.values(present.record.reads)
@@ -137,7 +139,7 @@ class SourceInstall:
     ) -> tuple[Built, SourcePackage]:
         """The wheel, and the package with the files that its build has added."""
         home = self._home(one)
-        with Mutex.EXTENSION.at(home / "lock"):
+        with nullcontext() if one.is_editable else Mutex.EXTENSION.at(home / "lock"):
             if not anew and (found := store.find(home, builder.values)):
                 console.say(f"From the cache: `{one.name}`")
                 return Built(*found, in_place=[]), one

@@ -8,8 +8,8 @@ from toolpin import console
 from toolpin.errors import ToolpinError
 from toolpin.lockfile.check import with_toolchains
 from toolpin.lockfile.model import Lock, Locked
-from toolpin.locking import choose, together
-from toolpin.locking.constraints import resolver_for
+from toolpin.locking.toolchains import choose, together
+from toolpin.locking.toolchains.constraints import resolver_for
 from toolpin.manifest import tool_table
 from toolpin.manifest.model import Manifest
 from toolpin.pixi.messages import PixiError

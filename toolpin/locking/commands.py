@@ -13,10 +13,11 @@ from toolpin.lockfile import changes
 from toolpin.lockfile.changes import Change
 from toolpin.lockfile.check import request_mismatch, require_valid
 from toolpin.lockfile.model import Lock
-from toolpin.locking import choose, extensions, outdated, pixi_lock
+from toolpin.locking import extensions, outdated, pixi_lock
 from toolpin.locking.commit import commit
 from toolpin.locking.relock import Update
 from toolpin.locking.solve import solve
+from toolpin.locking.toolchains import choose
 from toolpin.manifest import catalogue, dependencies, tool_table
 from toolpin.manifest.draft import Draft
 from toolpin.manifest.model import DEFAULT, Manifest

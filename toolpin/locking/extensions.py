@@ -10,7 +10,7 @@ from toolpin import console
 from toolpin.errors import ToolpinError
 from toolpin.lockfile.check import toolchain_of, with_toolchains
 from toolpin.lockfile.model import Lock, Locked
-from toolpin.locking import together
+from toolpin.locking.toolchains import together
 from toolpin.manifest import catalogue, tool_table
 from toolpin.manifest.catalogue import Extension
 from toolpin.manifest.model import CONDA, PYPI, Manifest

@@ -14,8 +14,8 @@ from toolpin.lockfile import document
 from toolpin.lockfile.document import Document
 from toolpin.lockfile.model import Lock
 from toolpin.locking import pixi_lock
-from toolpin.locking.constraints import dated_bounds
 from toolpin.locking.pypi_lock import PypiLock
+from toolpin.locking.toolchains.constraints import dated_bounds
 from toolpin.manifest import pypi_requirements
 from toolpin.manifest.model import CONDA, DEFAULT, PYPI, Manifest
 from toolpin.network.connection import require_online

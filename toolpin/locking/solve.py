@@ -15,9 +15,9 @@ from toolpin.host import detect
 from toolpin.lockfile.check import require_valid, with_toolchains
 from toolpin.lockfile.model import Lock
 from toolpin.locking import clashes, extensions
-from toolpin.locking.constraints import resolver_for
 from toolpin.locking.pypi_lock import NeedsCondaBound
 from toolpin.locking.relock import Update, lock_for
+from toolpin.locking.toolchains.constraints import resolver_for
 from toolpin.manifest import dependencies, pypi_requirements, tool_table
 from toolpin.manifest.draft import Draft
 from toolpin.manifest.model import CONDA, DEFAULT, PYPI

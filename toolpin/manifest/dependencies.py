@@ -81,7 +81,9 @@ def prefer_sdists(manifest: Draft, entries: Iterable[Entry]) -> None:
     known = catalogue.of(manifest)
     names = (canonicalize_name(one.name) for one in entries if one.table == PYPI)
     listed = pypi_requirements.options(manifest, [DEFAULT]).get("no-binary", [])
-    if isinstance(listed, list) and (new := [n for n in names if n in known and known[n].sdist]):
+    has_cpu = any(tool_table.request(manifest, owner).cpu for owner in tool_table.owners(manifest))
+    new = [name for name in names if name in known and known[name].sdist]
+    if new and isinstance(listed, list) and not has_cpu:  # The sources need CUDA.
         manifest.extend(["pypi-options", "no-binary"], new)
 
 

@@ -98,7 +98,10 @@ def _objection(tree: Tree, package: Package, locked: Locked, site: str) -> str |
         )
     # A folder or a repository may work out its version as it is built.
     is_fixed = re.search(r"\.(whl|zip|tar\.\w+)(#|$)", wanted.location) and wanted.version
-    same = canonicalize_version(package.version) == canonicalize_version(str(wanted.version))
+    version = package.version
+    if "+" not in str(wanted.version) and not wanted.location.partition("#")[0].endswith(".whl"):
+        version = version.partition("+")[0]  # A build may add a local version, such as `+cu121`.
+    same = canonicalize_version(version) == canonicalize_version(str(wanted.version))
     if is_fixed and not same:
         return f"the lock has {wanted.version}"
     if by not in ("", INSTALLER):

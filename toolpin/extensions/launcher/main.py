@@ -37,11 +37,14 @@ def main(settings_file: str, stand_in: str, *given: str) -> int:
         os.execve(compiler, [compiler, *arguments], variables)
     if is_nvcc or not sources[0].endswith(".c"):
         arguments += settings.nvcc_flags if is_nvcc else settings.cxx_flags
-    code, is_cached, seconds = _Compile(settings, compiler, arguments, variables).run(changes)
+    job = _Compile(settings, compiler, arguments, variables)
+    code, is_cached, seconds = job.run(changes)
     is_probe = re.search(r"CMakeFiles/(CMakeScratch|CMakeTmp|\d)", os.getcwd())
     if not code and not is_probe:
         is_native = any(re.search(r"-m(arch|cpu)=native", one) for one in arguments)
-        Report(sources[0], is_cached, seconds, changes + lifted, is_native).send(settings.scratch)
+        inputs = job.inputs(sources)
+        report = Report(sources[0], is_cached, seconds, changes + lifted, is_native, inputs)
+        report.send(settings.scratch)
     return code
 
 
@@ -58,14 +61,25 @@ class _Compile:
         self._settings, self._variables = settings, variables | {"TMPDIR": settings.scratch}
         self._own = os.path.join(settings.scratch, f"{os.getpid()}-{time.monotonic_ns()}")
         self._command = [compiler, *arguments]
-        if settings.ccache and {"-c", "--compile", "-dc", "--device-c"} & set(arguments):
-            self._use_ccache(settings.ccache)
+        if {"-c", "--compile", "-dc", "--device-c"} & set(arguments):
+            # ccache judges by the headers that a compile lists, so each must list them all.
+            self._command = ["-MD" if one == "-MMD" else one for one in self._command]
+            if not _DEPENDENCIES & set(arguments) and len(flags.sources(arguments)) == 1:
+                self._command += ["-MD", "-MF", f"{self._own}.d"]
+            if settings.ccache:
+                self._use_ccache(settings.ccache)
+
+    def inputs(self, sources: list[str]) -> list[str]:
+        names = [*sources]
+        for listing in flags.without(self._command, ("-MF", "--dependency-output"))[1]:
+            with suppress(OSError), open(listing, "rb") as file:
+                words = re.findall(r"(?:\\ |[^\s\\])+", os.fsdecode(file.read()).partition(":")[2])
+                names += (word.replace("\\ ", " ") for word in words)
+        paths = {os.path.abspath(name) for name in names}
+        return sorted(path for path in paths if not path.startswith(f"{self._settings.prefix}/"))
 
     def _use_ccache(self, ccache: str) -> None:
-        """ccache judges by the headers that a compile lists, so each must list them all."""
-        if not _DEPENDENCIES & set(self._command):
-            self._command += ["-MD", "-MF", f"{self._own}.d"]
-        self._command = [ccache, *("-MD" if one == "-MMD" else one for one in self._command)]
+        self._command.insert(0, ccache)
         self._variables |= self._settings.ccache_variables
         self._variables["CCACHE_STATSLOG"] = f"{self._own}.stats"
         # ccache makes the paths in arguments relative, and takes those in variables as they are.
@@ -91,7 +105,7 @@ class _Compile:
                 f"a compiler ran out of memory, so the build went on with {jobs} at once"
             )
         sys.stderr.buffer.write(said)
-        if is_killed:
+        if is_killed and not _KILLED(said):
             sys.stderr.buffer.write(b"fatal error: Killed signal terminated program, run alone\n")
         is_cached = False
         with suppress(OSError), open(f"{self._own}.stats", "rb") as stats:

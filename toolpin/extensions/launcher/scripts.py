@@ -65,8 +65,7 @@ def ccache_variables(
         "CCACHE_COMPILERCHECK": f"string:{toolchain_key}",
         # nvcc's preprocessor shows only the device's side of a file, so it cannot tell an edit.
         "CCACHE_DEPEND": "1",
-        # The sources were unpacked a moment ago.
-        "CCACHE_SLOPPINESS": "include_file_ctime,include_file_mtime,locale",
+        "CCACHE_SLOPPINESS": "locale",
         **({"CCACHE_RECACHE": "1"} if anew else {}),
     }
     if "CCACHE_DIR" in variables:

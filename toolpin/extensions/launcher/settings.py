@@ -21,6 +21,8 @@ class Settings:
     ccache_variables: dict[str, str]
     scratch: str
     """A local folder for the job slots, the reports and the compilers' temporary files."""
+    prefix: str
+    """The toolchain's."""
     owner: int
     """The process id of the toolpin that builds."""
 
@@ -42,6 +44,8 @@ class Report:
     changes: list[str] = field(default_factory=list)
     is_native: bool = False
     """Whether the code is for this machine's processor alone."""
+    inputs: list[str] = field(default_factory=list)
+    """The files outside the toolchain that the compiler has read."""
 
     def send(self, scratch: str) -> None:
         with open(os.path.join(scratch, "reports"), "ab", buffering=0) as file:

@@ -16,7 +16,7 @@ from toolpin.lockfile import document
 from toolpin.lockfile.check import broken_rules, request_mismatch, toolchain_of, with_toolchains
 from toolpin.lockfile.model import Lock, Locked
 from toolpin.locking import commit
-from toolpin.locking.target_defaults import with_defaults
+from toolpin.locking.toolchains.target_defaults import with_defaults
 from toolpin.manifest import tool_table
 from toolpin.manifest.model import DEFAULT, Manifest
 from toolpin.pixi import name_map, run

@@ -7,8 +7,8 @@ from toolpin.formats.lockfiles import graph, manifest_entries, toolchains
 from toolpin.formats.lockfiles.toolchains import Found
 from toolpin.lockfile import document
 from toolpin.lockfile.model import Lock, Locked
-from toolpin.locking import choose
 from toolpin.locking.solve import add_pypi_options
+from toolpin.locking.toolchains import choose
 from toolpin.manifest import dependencies, tool_table
 from toolpin.manifest.draft import Draft
 from toolpin.manifest.model import CONDA, DEFAULT, PYPI, Manifest

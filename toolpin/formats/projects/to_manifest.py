@@ -61,6 +61,8 @@ def carry_over(
             entries[index] = Entry(
                 PYPI, canonicalize_name(entry.name), as_specifier(entry.value) or "*"
             )
+    if not cpu:
+        dependencies.prefer_sdists(manifest, entries)
     _add(manifest, environment, adopted, entries)
 
 
@@ -97,7 +99,6 @@ def _add(manifest: Draft, environment: str, adopted: Adopted, entries: list[Entr
     from_conda |= set() if adopted.source == WHEEL_TORCH else {"numpy"}
     routed: dict[tuple[str, str], Entry] = {}
     entries = [dependencies.from_true_source(manifest, one) for one in entries]
-    dependencies.prefer_sdists(manifest, entries)
     for entry in (dependencies.rerouted(one, from_conda, adopted.source) for one in entries):
         earlier = routed.get((entry.table, entry.name))
         if earlier and isinstance(earlier.value, str) and isinstance(entry.value, str):

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from toolpin import console
-from toolpin.locking.constraints import nvccs
-from toolpin.locking.target_defaults import with_defaults
+from toolpin.locking.toolchains.constraints import nvccs
+from toolpin.locking.toolchains.target_defaults import with_defaults
 from toolpin.manifest import tool_table
 from toolpin.manifest.model import DEFAULT, DEFAULT_CHANNEL
 from toolpin.network.repodata import Channels

@@ -9,7 +9,7 @@ from datetime import date
 
 from rattler import MatchSpec
 
-from toolpin.locking.constraints import resolver_for
+from toolpin.locking.toolchains.constraints import resolver_for
 from toolpin.manifest import tool_table
 from toolpin.manifest.model import PYPI, Manifest
 from toolpin.manifest.pypi_requirements import Wanted

@@ -6,7 +6,7 @@ from toolpin import console
 from toolpin.errors import ToolpinError
 from toolpin.lockfile.check import toolchain_of
 from toolpin.lockfile.model import Lock
-from toolpin.locking import together, toolchain_feature
+from toolpin.locking.toolchains import together, toolchain_feature
 from toolpin.manifest import catalogue, dependencies, tool_table
 from toolpin.manifest.dependencies import set_frameworks
 from toolpin.manifest.draft import Draft

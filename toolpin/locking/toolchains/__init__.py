@@ -1,0 +1,1 @@
+"""Choosing an environment's toolchain, and writing it into the manifest."""
