@@ -63,6 +63,8 @@ def first_file(prefix: Path, name: str) -> str:
                     listed = subprocess.run(command, capture_output=True, text=True).stdout
                     if archs := sorted(set(re.findall(r"sm_\w+", listed))):
                         return f"compiles `{built.name}` for {', '.join(archs)}"
+                    if not any((work / "source").rglob("*.cu")):
+                        return f"has no CUDA file, and compiles `{built.name}`"
         finally:
             running.send_signal(signal.SIGINT)
             running.wait()

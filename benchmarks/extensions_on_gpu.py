@@ -1,0 +1,215 @@
+"""Run built extensions on a GPU, each against a reference in plain torch.
+
+    python benchmarks/extensions_on_gpu.py FOLDER NAME...
+
+FOLDER has their unpacked wheels. Where a package's Python side needs further packages, its compiled
+module is called directly. The result is the largest error, relative to the largest reference value.
+"""
+
+import importlib
+import importlib.util
+import math
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+torch: Any = importlib.import_module("torch")
+F = torch.nn.functional
+Pairs = Iterator[tuple[Any, Any]]
+CHECKS: dict[str, tuple[Callable[[], Pairs], float]] = {}
+
+
+def check(name: str, tolerance: float = 1e-4) -> Callable[[Callable[[], Pairs]], None]:
+    return lambda function: CHECKS.update({name: (function, tolerance)})
+
+
+def random(*shape: int) -> Any:
+    return torch.randn(*shape, device="cuda")
+
+
+def compiled(module: str) -> Any:
+    """A compiled module, without the package around it."""
+    [path] = Path(sys.argv[1]).glob(f"{module.replace('.', '/')}.*so")
+    spec = importlib.util.spec_from_file_location(module, path)
+    assert spec
+    return importlib.util.module_from_spec(spec)
+
+
+def with_gradients(ours: Any, reference: Any, *inputs: Any) -> Pairs:
+    leaves = [one.requires_grad_() for one in inputs]
+    results = ours(*leaves), reference(*leaves)
+    yield results
+    weights = torch.randn_like(results[0])
+    yield from zip(*(torch.autograd.grad(one, leaves, weights) for one in results), strict=True)
+
+
+def adamw(step: Callable[[Any, Any, Any, Any, int], object], device: str = "cuda") -> Pairs:
+    ours = torch.randn(100_003, device=device)
+    start, theirs = ours.clone(), torch.nn.Parameter(ours.clone())
+    optimizer = torch.optim.AdamW([theirs], 0.01, (0.9, 0.99), 1e-8, 0.1)
+    first, second = torch.zeros_like(ours), torch.zeros_like(ours)
+    for number in (1, 2, 3):
+        theirs.grad = torch.randn_like(ours)
+        step(theirs.grad, ours, first, second, number)
+        optimizer.step()
+    yield ours - start, theirs.data - start
+
+
+def multi_tensor_adam(module: Any) -> Pairs:
+    flag = torch.zeros(1, dtype=torch.int32, device="cuda")
+    return adamw(
+        lambda g, p, m, v, step: module.multi_tensor_adam(
+            65536, flag, [[g], [p], [m], [v]], 0.01, 0.9, 0.99, 1e-8, step, 1, 1, 0.1
+        )
+    )
+
+
+def attention(q: Any, k: Any, v: Any) -> Any:
+    heads_first = (one.transpose(1, 2).float() for one in (q, k, v))
+    return F.scaled_dot_product_attention(*heads_first, is_causal=True).transpose(1, 2).half()
+
+
+@check("flash-attn", 5e-3)
+def flash_attn() -> Pairs:
+    flash = importlib.import_module("flash_attn").flash_attn_func
+    inputs = (random(2, 300, 4, 64).half() for _ in "qkv")
+    yield from with_gradients(lambda *qkv: flash(*qkv, causal=True), attention, *inputs)
+
+
+@check("causal-conv1d")
+def causal_conv1d() -> Pairs:
+    def reference(x: Any, weight: Any) -> Any:
+        return F.silu(F.conv1d(F.pad(x, (3, 0)), weight[:, None], groups=64))
+
+    ours = importlib.import_module("causal_conv1d").causal_conv1d_fn
+    inputs = random(2, 64, 300), random(64, 4)
+    yield from with_gradients(lambda x, w: ours(x, w, activation="silu"), reference, *inputs)
+
+
+@check("mamba-ssm")
+def mamba_ssm() -> Pairs:
+    u, delta, a = random(2, 8, 200), random(2, 8, 200).sigmoid(), -random(8, 16).exp()
+    b, c = random(2, 1, 16, 200), random(2, 1, 16, 200)
+    state, outputs = 0, []
+    for t in range(200):
+        step = delta[..., t, None]
+        state = (step * a).exp() * state + step * b[..., t] * u[..., t, None]
+        outputs.append((state * c[..., t]).sum(-1))
+    ours = compiled("selective_scan_cuda").fwd(u, delta, a, b, c, None, None, None, False)[0]
+    yield ours, torch.stack(outputs, -1)
+
+
+@check("torch-scatter")
+def torch_scatter() -> Pairs:
+    ours = importlib.import_module("torch_scatter")
+    values, index = random(5000), torch.arange(5000, device="cuda") // 50
+    yield from with_gradients(
+        lambda x: ours.scatter_max(x, index)[0], lambda x: x.view(100, 50).amax(1), values
+    )
+    sums = values.view(100, 50).sum(1)
+    yield ours.segment_coo(values, index), sums
+    yield ours.segment_csr(values, torch.arange(0, 5001, 50, device="cuda")), sums
+
+
+@check("apex")
+def apex() -> Pairs:
+    yield from multi_tensor_adam(compiled("amp_C"))
+    norm = importlib.import_module("apex.normalization").FusedLayerNorm(512).cuda()
+    yield from with_gradients(norm, lambda x: F.layer_norm(x, (512,)), random(33, 512))
+
+
+@check("deepspeed")
+def deepspeed() -> Pairs:
+    yield from multi_tensor_adam(compiled("deepspeed.ops.adam.fused_adam_op"))
+    cpu = compiled("deepspeed.ops.adam.cpu_adam_op")
+    cpu.create_adam(0, 0.01, 0.9, 0.99, 1e-8, 0.1, True, False)
+    yield from adamw(
+        lambda g, p, m, v, step: cpu.adam_update(
+            0, step, 0.01, 0.9, 0.99, 1e-8, 0.1, True, p, g, m, v
+        ),
+        "cpu",
+    )
+
+
+@check("detectron2")
+def detectron2() -> Pairs:
+    assert compiled("detectron2._C").has_cuda()
+    centres, sizes = random(40, 2), random(40, 2).abs() + 1
+    boxes = torch.cat([centres, sizes, torch.zeros_like(sizes[:, :1])], 1)
+    low, high, areas = centres - sizes / 2, centres + sizes / 2, sizes.prod(1)
+    common = (high[:, None].minimum(high) - low[:, None].maximum(low)).clamp(min=0).prod(2)
+    reference = common / (areas[:, None] + areas - common)
+    yield torch.ops.detectron2.box_iou_rotated(boxes, boxes), reference
+
+
+def pixel_centres() -> tuple[Any, Any]:
+    """For an image of 64 by 64, from its middle."""
+    line = torch.arange(64, device="cuda") - 31.5
+    return line[None].expand(64, 64), line[:, None].expand(64, 64)
+
+
+@check("nvdiffrast")
+def nvdiffrast() -> Pairs:
+    ours = importlib.import_module("nvdiffrast.torch")
+    corners = torch.tensor([[[-1.0, -1, 0, 1], [3, -1, 0, 1], [-1, 3, 0, 1]]], device="cuda")
+    triangle = torch.tensor([[0, 1, 2]], dtype=torch.int32, device="cuda")
+    covered = ours.rasterize(ours.RasterizeCudaContext(), corners, triangle, (64, 64))[0]
+    positions = ours.interpolate(corners[..., :2].contiguous(), covered, triangle)[0]
+    yield positions[0], torch.stack(pixel_centres(), -1) / 32
+
+
+def one_gaussian() -> tuple[dict[str, Any], Any]:
+    """A round Gaussian at depth 2, and its image at a focal length of 32 pixels."""
+    values = {
+        "mean": [[0, 0, 2.0]],
+        "turn": [[1.0, 0, 0, 0]],
+        "scale": [[0.5] * 3],
+        "ink": [[1.0] * 3],
+    }
+    x, y = pixel_centres()
+    variance = (0.5 * 32 / 2) ** 2 + 0.3  # Both renderers blur by 0.3.
+    image = 0.8 * torch.exp(-(x**2 + y**2) / (2 * variance))
+    tensors = {name: torch.tensor(one, device="cuda") for name, one in values.items()}
+    return tensors | {"opacity": torch.tensor([0.8], device="cuda")}, image * (image >= 1 / 255)
+
+
+@check("gsplat", 1e-2)
+def gsplat() -> Pairs:
+    g, image = one_gaussian()
+    camera = torch.tensor([[[32.0, 0, 32], [0, 32, 32], [0, 0, 1]]], device="cuda")
+    view = torch.eye(4, device="cuda")[None]
+    render = importlib.import_module("gsplat").rasterization
+    ours = render(g["mean"], g["turn"], g["scale"], g["opacity"], g["ink"], view, camera, 64, 64)
+    yield ours[0][0, ..., 0], image
+
+
+@check("diff-gaussian-rasterization", 1e-2)
+def diff_gaussian_rasterization() -> Pairs:
+    ours, (g, image) = importlib.import_module("diff_gaussian_rasterization"), one_gaussian()
+    view, zero = torch.eye(4, device="cuda"), torch.zeros(3, device="cuda")
+    projection = view.clone()
+    projection[2, 3], projection[3, 3] = 1, 0
+    settings = (64, 64, 1.0, 1.0, zero, 1.0, view, projection, 0, zero, False, False)
+    render = ours.GaussianRasterizer(ours.GaussianRasterizationSettings(*settings))
+    shape = {"colors_precomp": g["ink"], "scales": g["scale"], "rotations": g["turn"]}
+    yield render(g["mean"], zero[None], g["opacity"][None], **shape)[0][0], image
+
+
+def main() -> int:
+    sys.path.insert(0, sys.argv[1])
+    torch.manual_seed(0)
+    torch.backends.cudnn.allow_tf32 = False
+    print(f"torch {torch.__version__} on {torch.cuda.get_device_name()}")
+    wrong = 0
+    for name in sys.argv[2:]:
+        pairs, tolerance = CHECKS[name]
+        errors = [((a - b).abs().max() / b.abs().max()).item() for a, b in pairs()]
+        is_right = all(math.isfinite(one) and one <= tolerance for one in errors)
+        print(f"{name}: {'right' if is_right else 'WRONG'}, error {max(errors):.1e}")
+        wrong += not is_right
+    return int(bool(wrong))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
