@@ -2,7 +2,7 @@
 
     python benchmarks/extensions.py WORKSPACE SPEC... [--first-file | --pip] [--wheels DIR]
 
-Each SPEC is what `toolpin add` takes. It is removed again afterwards. The workspace is installed
+Each SPEC is what `toolpin add --pypi` takes. It is removed again afterwards. The workspace is installed
 already, so that the times are the build's.
 """
 
@@ -101,7 +101,7 @@ def ninjas(work: Path) -> Iterator[Path]:
 
 def try_one(spec: str, options: argparse.Namespace, prefix: Path) -> str:
     before = [Path(name).read_bytes() for name in ("pixi.toml", "pixi.lock")]
-    added = toolpin("add", "--json", *(["--pypi"] if "/" in spec else []), spec)
+    added = toolpin("add", "--json", "--pypi", spec)
     if added.returncode:
         return f"does not lock\n{added.stderr[-3000:]}"
     new = set(Path("pixi.toml").read_text().splitlines()) - set(before[0].decode().splitlines())

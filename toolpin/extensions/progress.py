@@ -18,7 +18,7 @@ class Progress:
     ) -> None:
         self._show, self._scratch, self._log = show, scratch, log
         self._expected, self._jobs = expected, jobs
-        self._done, self._done_at, self._traced = 0, time.monotonic(), 0
+        self._reports, self._done_at, self._traced = list[Report](), time.monotonic(), 0
         self._shown, self._shown_at = 0, self._done_at - _PAUSE_AFTER_NEWS
 
     def tick(self) -> None:
@@ -28,13 +28,15 @@ class Progress:
                 lines = b"".join(log.read().rpartition(b"\n")[:2])
             console.trace(lines.decode(errors="replace"))
             self._traced += len(lines)
-        reports, now = Report.received(self._scratch), time.monotonic()
-        if len(reports) > self._done:
-            self._done, self._done_at = len(reports), now
-        pause = _PAUSE_AFTER_NEWS if self._done > self._shown else _LONGEST_SILENCE
+        reports, now = self._reports, time.monotonic()
+        if new := Report.received(self._scratch, len(reports)):
+            reports += new
+            self._done_at = now
+        done = len(reports)
+        pause = _PAUSE_AFTER_NEWS if done > self._shown else _LONGEST_SILENCE
         if now - self._shown_at >= pause or (reports and console.is_live()):
-            self._shown, self._shown_at, total = self._done, now, max(self._expected, self._done)
-            self._show(self._done, total, describe(reports, total, self._jobs, now - self._done_at))
+            self._shown, self._shown_at, total = done, now, max(self._expected, done)
+            self._show(done, total, describe(reports, total, self._jobs, now - self._done_at))
 
 
 def describe(reports: list[Report], total: int, jobs: int, waited: float = 0) -> str:

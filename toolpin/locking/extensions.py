@@ -48,18 +48,23 @@ def sources(
         if toolchain.torch_from == WHEEL_TORCH or not found:
             return source, None
         fitting += found
-    # Or the solver may take the CPU build, which has fewer dependencies.
-    is_cuda = all("cuda" in str(one.build) for one in fitting)
-    value = {"version": entry.value, "build": "*cuda*"} if is_cuda else entry.value
-    return source, Entry(CONDA, name, value)
+    if not all(map(_has_cuda, fitting)):
+        return source, Entry(CONDA, name, entry.value)
+    # Left to itself, the solver may take the CPU build, which has fewer dependencies.
+    newest = max(fitting, key=lambda one: (one.version, one.build_number))
+    build = "*cuda*" if "cuda" in str(newest.build) else str(newest.build)
+    return source, Entry(CONDA, name, {"version": entry.value, "build": build})
+
+
+def _has_cuda(record: RepoDataRecord) -> bool:
+    return any("cuda" in one for one in (str(record.build), *record.depends))
 
 
 def _fits(record: RepoDataRecord, locked: Locked, toolchain: Toolchain, known: Extension) -> bool:
     specs = [MatchSpec(one) for one in record.depends if one.split()[0] in _OF_TOOLCHAIN]
     present = [locked.conda.get(str(spec.name.normalized)) for spec in specs]
-    has_cuda = any("cuda" in one for one in (str(record.build), *record.depends))
     return all(one and spec.matches(one) for spec, one in zip(specs, present, strict=True)) and (
-        has_cuda or not toolchain.torch_cuda or not known.modules
+        _has_cuda(record) or not toolchain.torch_cuda or not known.modules
     )
 
 

@@ -52,7 +52,8 @@ class Report:
             file.write(json.dumps(asdict(self)).encode() + b"\n")
 
     @classmethod
-    def received(cls, scratch: str) -> "list[Report]":
+    def received(cls, scratch: str, skipped: int = 0) -> "list[Report]":
         with open(os.path.join(scratch, "reports"), "ab+") as file:
             file.seek(0)
-            return [cls(**json.loads(line)) for line in file if line.endswith(b"\n")]
+            lines = [line for line in file if line.endswith(b"\n")]
+        return [cls(**json.loads(line)) for line in lines[skipped:]]
