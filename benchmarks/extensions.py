@@ -2,8 +2,8 @@
 
     python benchmarks/extensions.py WORKSPACE SPEC... [--first-file | --pip] [--wheels DIR]
 
-Each SPEC is what `toolpin add --pypi` takes. It is removed again afterwards. The workspace is installed
-already, so that the times are the build's.
+Each SPEC is what `toolpin add --pypi` takes. It is removed again afterwards. The workspace is
+installed already, so that the times are the build's.
 """
 
 import argparse

@@ -18,7 +18,6 @@ from pathlib import Path
 import pytest
 from support import sources
 
-from toolpin.extensions import device_code
 from toolpin.host import elf
 
 pytestmark = [pytest.mark.e2e, pytest.mark.xdist_group("source-builds")]
@@ -124,9 +123,7 @@ def test_bad_habits_build_for_the_target_alone(workspace, hostile):
     assert "`dated`: compiled as C++17 in place of C++14" in said
     assert "of about 2 files" in said
     for name in habits:
-        expected, library = {"90a" if name == "hopper" else "90"}, workspace.library(name)
-        read = device_code.archs(elf.read_anew(str(library)))
-        assert workspace.code(library) == {one.name.replace(".", "") for one in read} == expected
+        assert workspace.code(workspace.library(name)) == {"90a" if name == "hopper" else "90"}
     report = json.loads(workspace("doctor", "--json").stdout)
     assert report["observed"]["imported"].split(", ") == sorted(habits)
     workspace("verify")
@@ -188,16 +185,51 @@ def test_an_edit_recompiles_only_what_changed(workspace):
     assert "3 files compiled, 0 from" in workspace.said("build", "edited", "--rebuild")
 
 
-def test_a_header_outside_the_packages_folder_counts(workspace):
-    folder = package(workspace.root / "bindings")
-    (folder / "twice.cu").write_text(f'#include "../core lib.h"\n{KERNEL.format(name="twice")}')
-    workspace.add(folder)
-    code = "import torch, ctypes, bindings; print(ctypes.CDLL(bindings.__file__).answer())"
-    for answer in ("1", "22"):
-        (workspace.root / "core lib.h").write_text(
-            f'extern "C" int answer() {{ return {answer}; }}'
-        )
-        assert workspace("run", "python", "-Ic", code).stdout == f"{answer}\n"
+BY_HAND = """
+import ctypes, os, subprocess, sys
+from setuptools import setup
+if "bdist_wheel" in sys.argv:
+    subprocess.run(open("command").read(), shell=True, check=True)
+setup(packages=["by_hand"], package_data={"by_hand": ["*.so"]})
+"""
+MAKEFILE = """by_hand/k.so: k.o
+\tnvcc -rdc=true -shared k.o -o $@
+k.o: k.cu
+\tnvcc -rdc=true -Xcompiler -fPIC -c k.cu
+"""
+
+
+def by_hand(workspace, command):
+    """A package that runs nvcc itself, and includes a header from outside its folder."""
+    files = {
+        "setup.py": BY_HAND,
+        "pyproject.toml": '[project]\nname = "by-hand"\nversion = "1.0"\n',
+        "by_hand/__init__.py": f"# {uuid.uuid4()}",
+        "k.cu": f'#include "../core lib.h"\n{KERNEL.format(name="twice")}',
+        "command": command,
+        "Makefile": MAKEFILE,
+    }
+    (workspace.root / "core lib.h").touch()
+    workspace.add(sources.write(workspace.root / "by-hand", files))
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["make", "$CUDA_HOME/bin/nvcc -arch=native -shared -Xcompiler -fPIC k.cu -o by_hand/k.so"],
+)
+def test_an_edit_outside_the_packages_folder_counts(workspace, command):
+    by_hand(workspace, command)
+    code = "import ctypes, by_hand; print(ctypes.CDLL(by_hand.__path__[0] + '/k.so').answer())"
+    for answer, printed in (("1", "1\n"), ("absent", ""), ("22", "22\n")):
+        header = f'extern "C" int answer() {{ return {answer}; }}'
+        (workspace.root / "core lib.h").write_text(header)
+        assert workspace("run", "python", "-Ic", code, check=False).stdout == printed
+
+
+def test_empty_code_for_the_target_proves_nothing(workspace):
+    only = "nvcc -gencode=arch=compute_100a,code=sm_100a -Xcompiler -fPIC -c k.cu"
+    by_hand(workspace, f"{only} && nvcc -shared k.o -o by_hand/k.so")
+    assert "code for 10.0a, and none that runs on 9.0" in workspace.said("install", check=False)
 
 
 def descendants(pid):

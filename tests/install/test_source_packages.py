@@ -128,6 +128,9 @@ def test_a_wheel_is_built_once_for_all_workspaces(workspace, tmp_path):
     assert workspace.built() == ["fine"]
     workspace("build", "fine", "--rebuild")
     assert workspace.built() == ["fine"]
+    assert "did you mean `fine`" in workspace.refuses("build", "fin", code=2)
+    sources.set_entry(workspace, "fine", "device-code = true")
+    assert "without its CUDA code" in workspace.refuses("install")
     assert "comes prebuilt" in workspace.refuses("build", "ninja", code=2)
 
 
@@ -156,8 +159,10 @@ def test_no_script_downloads_a_wheel(workspace, index):
 
 
 def test_an_edit_to_a_local_package_rebuilds_it(workspace):
-    generating = 'open("version.py", "w").write("VERSION = 1")'
-    local = sources.write(workspace.root / "my ext", package("nearby", generating))
+    generating = 'open("stamp.py", "w").write(repr([os.urandom(8), open("VERSION").read()]))'
+    files = package("nearby", generating, VERSION="1")
+    files["setup.py"] = files["setup.py"].replace("py_modules=[", 'py_modules=["stamp", ')
+    local = sources.write(workspace.root / "my ext", files)
     workspace("add", "--pypi", "./my ext")
     assert [workspace.imports("nearby") for _ in range(3)] == ["first"] * 3
     (local / "train.log").write_text("not an input")
@@ -165,7 +170,31 @@ def test_an_edit_to_a_local_package_rebuilds_it(workspace):
     assert workspace.built() == ["nearby"]
     (local / "nearby.py").write_text("print('second')\n")
     assert (workspace.imports("nearby"), workspace.built()) == ("second", ["nearby"])
+    workspace("install")
+    assert workspace.built() == []
+    (local / "VERSION").write_text("22")
+    workspace("run", "true")
+    assert workspace.built() == ["nearby"]
     assert not (local / "build").exists()
+
+
+def test_whatever_the_wheel_has_copied_counts(workspace):
+    setup = "from setuptools import setup\nsetup(packages=['loose', 'linked'], "
+    setup += "package_dir={'': 'src'}, package_data={'': ['*.yaml']})"
+    project = '[project]\nname = "loose"\nversion = "1"\n'
+    files = {"ext/setup.py": setup, "ext/pyproject.toml": project, "ext/src/loose/a.py": ""}
+    files |= {"ext/src/loose/data.yaml": "", "lib/__init__.py": ""}
+    sources.write(workspace.root, files)
+    (workspace.root / "ext/src/linked").symlink_to("../../lib")
+    workspace("add", "--pypi", "./ext")
+    workspace("install")
+    for source, copy in (
+        ("ext/src/loose/data.yaml", "loose/data.yaml"),
+        ("lib/__init__.py", "linked/__init__.py"),
+    ):
+        (workspace.root / source).write_text("# edited")
+        workspace("run", "true")
+        assert next(workspace.root.glob(f".pixi/envs/*/lib/*/*/{copy}")).read_text() == "# edited"
 
 
 def test_an_editable_package_is_rebuilt_only_for_its_compiled_files(workspace):
@@ -176,6 +205,10 @@ def test_an_editable_package_is_rebuilt_only_for_its_compiled_files(workspace):
     assert (workspace.imports("nearby"), workspace.built()) == ("second", ["nearby"])
     (local / "csrc" / "b.h").write_text("")
     assert (workspace.imports("nearby"), workspace.built()) == ("second", ["nearby"])
+    workspace.edit("[environments]", '[environments]\ntest = ["toolchain"]')
+    for name in ("test", "default", "test"):
+        workspace("run", "-e", name, "true")
+    assert workspace.built() == ["nearby"]
     handed = workspace("build", "nearby", "--wheel", "out").stdout.strip()
     assert "nearby.py" in zipfile.ZipFile(workspace.root / handed).namelist()
 

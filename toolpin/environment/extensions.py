@@ -8,7 +8,7 @@ from packaging.utils import canonicalize_name
 from toolpin import console
 from toolpin.activation.environment import Environment
 from toolpin.environment.ensure import ensure
-from toolpin.errors import UsageError
+from toolpin.errors import UsageError, did_you_mean
 from toolpin.host import detect
 from toolpin.install.source_packages import SourceInstall
 from toolpin.manifest import catalogue
@@ -30,9 +30,11 @@ def named(workspace: Workspace, environment: str | None, words: Sequence[str]) -
         elif package in locked.pypi or ((entry and entry.conda) or package) in locked.conda:
             raise UsageError(
                 f"`{word}` comes prebuilt, so there is nothing to build",
-                hint="to compile it, take it from PyPI and list it in `no-binary` of "
-                "`[pypi-options]`",
+                hint="to compile it, add its source with `--pypi`; for a release on an index, also "
+                "list it in `no-binary` of `[pypi-options]`",
             )
+        elif hint := did_you_mean(Path(word).name, locked.source_packages):
+            raise UsageError(f"there is no recipe or source package `{word}`", hint=hint)
     return found
 
 
@@ -48,7 +50,7 @@ def build(
     """Bring these packages up to date. With a `folder`, copy their wheels there."""
     anew = names if rebuild else ()
     active = ensure(workspace, environment, mode, force=True, rebuild=anew, needed=names)
-    console.say(f"Up to date: {', '.join(f'`{name}`' for name in names)}")
+    console.say(f"Installed {', '.join(f'`{name}`' for name in names)}")
     if not folder:
         return []
     with workspace.installing(), workspace.caches.mutex(shared=True):

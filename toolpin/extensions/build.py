@@ -6,9 +6,10 @@ import os
 import shutil
 import tempfile
 import time
+import zipfile
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from toolpin import console, files
@@ -31,15 +32,17 @@ from toolpin.toolchain.versions import major
 _NUMPY, PROCESSOR = "(numpy)", "(processor)"
 """They can shape a wheel as a variable does."""
 _FILE = "(file)"
-"""So can a file that a local package compiles, and that is not among its usual inputs."""
+"""So can a file that the build of a local package reads, and that is not among its usual inputs."""
 
 
 @dataclass(frozen=True)
 class Built:
     record: store.Record
     wheel: Path
-    in_place: list[Path]
+    in_place: list[Path] = field(default_factory=list)
     """The libraries that an editable build has put into the package's folder."""
+    copied: set[str] = field(default_factory=set)
+    """The digests of the wheel's files that nothing is compiled from."""
 
 
 class Builder:
@@ -91,6 +94,8 @@ class Builder:
             )
             variables = {**self._environment.variables, **chosen, **self._own_folders()}
             variables |= limits.variables
+            if package.folder and found.uses_plain_make:  # Its objects may be another toolchain's.
+                variables["MAKEFLAGS"] = f"{variables.get('MAKEFLAGS', '')} --always-make"
             variables |= (
                 stack.enter_context(without_network())
                 if self._interpreter.offline or is_closed
@@ -98,7 +103,9 @@ class Builder:
             )
             if entry.launcher:
                 settings = self._settings(source, found, limits, scratch, anew=anew)
-                variables |= scripts.install(self.work / "tools", variables, settings)
+                # By another path, a build folder that is kept notices another toolchain.
+                tools = self.work / f"tools-{self._environment.key}"
+                variables |= scripts.install(tools, variables, settings)
             show = stack.enter_context(console.progress(f"Building `{package.name}`"))
             expected = entry.files or earlier_files or len(found.sources)
             meter = progress.Progress(show, scratch, self.log, expected, limits.jobs)
@@ -117,8 +124,11 @@ class Builder:
         reads |= {_NUMPY} & {f"({name})" for name in (*frontend.declared, *also)}
         reads |= {PROCESSOR} if any(one.is_native for one in reports) else set()
         if package.folder:
-            compiled = {os.path.relpath(path, source) for one in reports for path in one.inputs}
-            reads |= {f"{_FILE}{name}" for name in compiled - package.files.keys()}
+            used = [*(Path(path) for one in reports for path in one.inputs), *found.named_files]
+            with zipfile.ZipFile(wheel) as archive:
+                used += local_files.copied(source, archive.namelist())
+            names = {os.path.relpath(path, source) for path in used} - package.files.keys()
+            reads |= {f"{_FILE}{name}" for name in names}
         return self._checked(wheel, found, sorted(reads), len(reports), started)
 
     def _own_folders(self) -> dict[str, str]:
@@ -198,9 +208,11 @@ class Builder:
                 expected or bool(self._entry.modules),
             )
         expected = expected if self._entry.device_code is None else self._entry.device_code
-        archs = proof.archs(built)
         fault = proof.symbol_fault(built, paths.site_packages / "torch")
-        if not fault and self._toolchain.nvcc:
+        if paths.cuda_home and built and not (paths.cuda_home / "bin" / "cuobjdump").exists():
+            console.warn(f"the toolkit has no `cuobjdump`, so `{package.name}` is not checked")
+        elif paths.cuda_home and not fault:
+            archs = proof.archs(built, paths.cuda_home / "bin" / "cuobjdump")
             fault = proof.gpu_fault(archs, self._toolchain.archs, expected=expected)
         if fault:
             table = f"`[tool.toolpin.extensions.{package.name}]`"
@@ -211,7 +223,6 @@ class Builder:
             is_silent = fault == proof.NO_DEVICE_CODE
             raise failure.failed(package.name, fault, self.log, hint=hint if is_silent else None)
         values = self.values(reads)
-        record = store.Record(
-            wheel.name, sha256_of(wheel), reads, values, bool(archs), modules, compiled
-        )
-        return Built(record, wheel, in_place)
+        record = store.Record(wheel.name, sha256_of(wheel), reads, values, modules, compiled)
+        plain = (path for path in members if not local_files.IS_COMPILED(path.name))
+        return Built(record, wheel, in_place, {*map(sha256_of, plain)})

@@ -18,7 +18,7 @@ def first_error(output: str) -> str:
     """The first error of a compiler. If none has failed, the last words of the script."""
     text = console.printable(output)
     if found := _COMPILER_ERROR.search(text):
-        return found[0].strip()[:_WIDTH]
+        return re.sub(r"^(\.\./)+", "", found[0].strip())[:_WIDTH]
     raised = re.findall(r"^[\w.]*(?:Error|Exception)\b.*", text, re.MULTILINE)
     return (raised or text.strip().splitlines() or ["it printed nothing"])[-1].strip()[:_WIDTH]
 

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from toolpin import files
-from toolpin.activation.install_record import Stamps
+from toolpin.activation.install_record import Stamps, stamps
 from toolpin.extensions.store import Record
 from toolpin.workspace import layout
 
@@ -22,8 +22,6 @@ class Installed:
     """Its folder, from the kernel cache. An editable build has none."""
     outer: list[str]
     """The variables that came from the user's shell. A later shell need not set them again."""
-    in_place: Stamps
-    """Another environment's build of the same editable folder replaces these libraries."""
 
 
 def _path(prefix: Path, name: str) -> Path:
@@ -44,6 +42,21 @@ def every(prefix: Path) -> dict[str, Installed]:
 
 def save(prefix: Path, name: str, installed: Installed) -> None:
     files.write(_path(prefix, name), json.dumps(asdict(installed)))
+
+
+def in_place(root: Path, name: str, key: str) -> Stamps | None:
+    """An editable package's libraries, if they are as a build with this key has left them.
+
+    The environments of a workspace share them, so the note is the workspace's.
+    """
+    with contextlib.suppress(OSError, ValueError):
+        made_by, libraries = json.loads(layout.editable_note(root, name).read_bytes())
+        return libraries if made_by == key and stamps(libraries) == libraries else None
+    return None
+
+
+def note_in_place(root: Path, name: str, key: str, libraries: list[Path]) -> None:
+    files.write(layout.editable_note(root, name), json.dumps([key, stamps(libraries)]))
 
 
 def forget(prefix: Path, name: str) -> None:

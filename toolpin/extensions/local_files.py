@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
+from toolpin import toml
 from toolpin.network.download import sha256_of
 
 IS_COMPILED = re.compile(
@@ -19,10 +20,15 @@ _IS_SKIPPED = re.compile(r"\..*|__pycache__|node_modules|.*\.(egg|dist)-info").f
 def walk(folder: Path) -> Iterator[tuple[Path, bool]]:
     """Each file outside environments and build folders, and whether it is in a Python package."""
     packages = set()
-    for parent, folders, names in os.walk(folder):
+    for parent, folders, names in os.walk(folder, followlinks=True):
         here = Path(parent)
-        is_top = here == folder
-        if not is_top and {"pyvenv.cfg", "conda-meta", "CMakeCache.txt"} & {*folders, *names}:
+        is_top, entries = here == folder, {*folders, *names}
+        is_other = {"pyvenv.cfg", "conda-meta", "CMakeCache.txt"} & entries
+        # A link may lead to a data set, or in a circle.
+        is_other_link = here.is_symlink() and (
+            "__init__.py" not in entries or here.resolve() in map(Path.resolve, here.parents)
+        )
+        if not is_top and (is_other or is_other_link):
             folders.clear()
             continue
         outputs = ("build", "dist", "target") if is_top else ()
@@ -46,7 +52,26 @@ def inputs(folder: Path, *, editable: bool) -> list[Path]:
 
 
 def digests(folder: Path, paths: Iterable[Path]) -> dict[str, str]:
-    return {str(path.relative_to(folder)): sha256_of(path) for path in paths}
+    return {str(path.relative_to(folder)): digest_of(path) for path in paths}
+
+
+def digest_of(path: Path) -> str:
+    """Of a `pyproject.toml`, the workspace's tables do not count."""
+    if path.name != "pyproject.toml":
+        return sha256_of(path)
+    data = toml.read(path)
+    tools = {k: v for k, v in data.pop("tool", {}).items() if k not in ("pixi", "toolpin")}
+    return hashlib.sha256(repr([data, tools]).encode()).hexdigest()
+
+
+def copied(folder: Path, members: Iterable[str]) -> list[Path]:
+    """The files that a wheel with these members seems to have taken from `folder`."""
+    names, found = set(members), []
+    for path, _ in walk(folder):
+        parts = path.relative_to(folder).parts
+        ends = ("/".join(parts[start:]) for start in range(len(parts)))
+        found += [path] if not _IS_OUTPUT(path.name) and not names.isdisjoint(ends) else []
+    return found
 
 
 def digest(of_files: Mapping[str, str]) -> str:

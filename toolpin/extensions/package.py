@@ -20,9 +20,9 @@ from toolpin.network import download
 
 _METHOD = 1
 """Raise this when toolpin would build another wheel from the same inputs."""
-_SHAPES_A_WHEEL = (
+_IN_THE_KEY = (
     *("build_requires", "env", "cuda_env", "config_settings"),
-    *("cxx_flags", "nvcc_flags", "launcher", "keep_archs"),
+    *("cxx_flags", "nvcc_flags", "launcher", "keep_archs", "modules", "device_code"),
 )
 
 
@@ -64,7 +64,7 @@ class SourcePackage:
             source = local_files.digest(self.files)
         else:
             source = self.git[1] if self.git else self.hash or self.location
-        entry = [getattr(self.entry, name) for name in _SHAPES_A_WHEEL]
+        entry = [getattr(self.entry, name) for name in _IN_THE_KEY]
         parts = [_METHOD, source, self.subdirectory, self.is_editable, entry]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
 

@@ -43,8 +43,10 @@ def describe(reports: list[Report], total: int, jobs: int, waited: float = 0) ->
     """`waited` is the time since the last report. A file that is that slow changes the estimate."""
     if not reports:
         return "still building"
-    text, left = f"{len(reports)} of about {total} files", total - len(reports)
-    if left and (times := [one.seconds for one in reports if not one.is_cached]):
+    if not (left := total - len(reports)):
+        return summary(reports)
+    text = f"{len(reports)} of about {total} files"
+    if times := [one.seconds for one in reports if not one.is_cached]:
         each = sum(times) / len(times)
         text += f", about {console.duration(max(waited, each * left / min(jobs, left)))} left"
     return text

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
-from toolpin.extensions import device_code
-from toolpin.host import elf
+from toolpin.host import elf, process
 from toolpin.host.elf import Library
 from toolpin.toolchain.arch import Arch, arch_list, merge_archs
 
@@ -32,8 +32,16 @@ def libraries(paths: Sequence[Path]) -> list[Library]:
     return [*filter(None, (elf.read_anew(str(path)) for path in named))]
 
 
-def archs(built: Sequence[Library]) -> tuple[Arch, ...]:
-    return merge_archs(arch for library in built for arch in device_code.archs(library))
+def archs(built: Sequence[Library], cuobjdump: Path) -> tuple[Arch, ...]:
+    """What the kernels were compiled for. nvcc also links empty code, which counts only alone."""
+
+    def listed(option: str, kind: str) -> set[Arch]:
+        said = b"".join(process.capture([cuobjdump, option, one.path]).stdout for one in built)
+        names = set(re.findall(rf"\.sm_(\d+[af]?)\.{kind}", said.decode(errors="replace")))
+        return {replace(Arch.parse(name), ptx=kind == "ptx") for name in names}
+
+    kernels = listed("--list-text", "elf") | listed("--list-ptx", "ptx")
+    return merge_archs(kernels or listed("--list-elf", "cubin"))
 
 
 def gpu_fault(found: Sequence[Arch], target: Sequence[Arch], *, expected: bool) -> str | None:

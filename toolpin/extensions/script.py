@@ -48,9 +48,26 @@ class Script:
     @cached_property
     def sources(self) -> list[Path]:
         """The files that it is likely to compile."""
+        return [path for path in self._files if path.suffix in (".c", ".cc", ".cpp", ".cu")]
+
+    @cached_property
+    def _files(self) -> list[Path]:
         paths = (path.relative_to(self._folder) for path, _ in local_files.walk(self._folder))
-        compiled = (path for path in paths if path.suffix in (".c", ".cc", ".cpp", ".cu"))
-        return [path for path in compiled if not _NOT_BUILT.search(str(path))]
+        return [path for path in paths if not _NOT_BUILT.search(str(path))]
+
+    @property
+    def named_files(self) -> list[Path]:
+        """Files such as `VERSION`, which it is likely to read."""
+        paths = (
+            self._folder / name for name in re.findall(r"""["'](\w[\w./-]{0,99})["']""", self._text)
+        )
+        return [path for path in paths if path.is_file() and not path.match("*.so")]
+
+    @property
+    def uses_plain_make(self) -> bool:
+        """Whether it has a Makefile written by hand, which keeps its objects among the sources."""
+        names = {path.name for path in self._files}
+        return "Makefile" in names and not {"configure", "Makefile.in"} & names
 
     @property
     def undeclared(self) -> list[str]:

@@ -32,7 +32,6 @@ class Record:
     """Patterns for the names of the variables that count."""
     values: dict[str, str]
     """Digests of those that were set."""
-    has_device_code: bool
     modules: list[str]
     files: int
     format: int = FORMAT

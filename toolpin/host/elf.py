@@ -43,16 +43,6 @@ class Library:
     """The file offset of the text of `rpath` or `runpath`."""
     sections: dict[int, _Section] = field(default_factory=dict)
 
-    def content(self, wanted: str) -> bytes:
-        """The bytes of the section with this name, if there is one."""
-        with self._table(_DYNAMIC) as (data, _), _damage():
-            start, size, count, names = struct.unpack_from("<40xQ10xHHH", data)
-            rows = [struct.unpack_from("<I20xQQ", data, start + i * size) for i in range(count)]
-            for name, at, length in rows:
-                if _text(data, rows[names][1] + name) == wanted:
-                    return data[at : at + length]
-        return b""
-
     @functools.cached_property
     def undefined(self) -> list[str]:
         """The symbols that the library needs in order to load. Weak symbols are left out."""

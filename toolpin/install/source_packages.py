@@ -60,23 +60,24 @@ class SourceInstall:
         for one in self.packages:
             before = _watched(one)
             try:
-                now = self._install(one, anew=one.name in rebuild)
-                more = self._builder(one).more_inputs(now.record.reads).values()
-                outcome.watched |= now.in_place | stamps(more)
+                self._install(one, anew=one.name in rebuild)
             except ToolpinError as error:
-                installed.forget(self._environment.prefix, one.name)
                 built_wheel.uninstall(self._workspace.uv, self._paths, one.name)
                 outcome.failed[one.name] = failure.of(one.name, error)
+            # After a failure these are the last good build's, whose edit calls for a retry.
+            if last := installed.load(self._environment.prefix, one.name):
+                more = self._builder(one).more_inputs(last.record.reads).values()
+                outcome.watched |= stamps(more) | (self._in_place(one, last) or {})
             # A build may write files of its own. An edit to a compiled file meanwhile must show.
             edited = {k: v for k, v in before.items() if local_files.IS_COMPILED(Path(k).name)}
             outcome.watched |= _watched(one) | edited
         return outcome
 
-    def _install(self, one: SourcePackage, *, anew: bool) -> installed.Installed:
+    def _install(self, one: SourcePackage, *, anew: bool) -> None:
         prefix, builder = self._environment.prefix, self._builder(one)
         present = installed.load(prefix, one.name)
         if present and not anew and self._is_current(one, present, builder):
-            return present
+            return
         built, one = self._obtain(one, builder, anew=anew)
         installed.forget(prefix, one.name)
         built_wheel.install(self._workspace.uv, self._paths, one, built.wheel)
@@ -87,11 +88,15 @@ class SourceInstall:
             built.record,
             None if one.is_editable else str(entry.relative_to(self._workspace.caches.kernels)),
             sorted(built.record.values.keys() & clean_env.scrub(os.environ)),
-            stamps(built.in_place),
         )
         installed.save(prefix, one.name, now)
+        if one.is_editable:
+            installed.note_in_place(self._workspace.root, one.name, now.key, built.in_place)
         builder.clear()
-        return now
+
+    def _in_place(self, one: SourcePackage, present: installed.Installed) -> Stamps | None:
+        root = self._workspace.root
+        return installed.in_place(root, one.name, present.key) if one.is_editable else {}
 
     def _is_current(self, one: SourcePackage, present: installed.Installed, by: Builder) -> bool:
         was, now = present.record.values, by.values(present.record.reads)
@@ -100,7 +105,7 @@ class SourceInstall:
         return (
             present.key == f"{self._environment.key}/{one.key}"
             and now == was
-            and stamps(present.in_place) == present.in_place
+            and self._in_place(one, present) is not None
             and present.identity == built_wheel.identity(self._paths, one.name)
         )
 
@@ -142,12 +147,14 @@ class SourceInstall:
         with nullcontext() if one.is_editable else Mutex.EXTENSION.at(home / "lock"):
             if not anew and (found := store.find(home, builder.values)):
                 console.say(f"From the cache: `{one.name}`")
-                return Built(*found, in_place=[]), one
+                return Built(*found), one
             builder.clear()
             source, earlier = self._source(one, builder.work), store.files_compiled(home)
             built = builder.build(source, earlier_files=earlier, anew=anew)
             after = one.reread()
-            after = after if after.files.items() >= one.files.items() else one
+            # A changed file that is in the wheel as it is now was written by the build itself.
+            changed = {after.files.get(name) for name, _ in one.files.items() - after.files.items()}
+            after = after if changed <= built.copied else one
             for place in () if one.is_editable else {home, self._home(after)}:
                 store.keep(place, built.record, built.wheel)
         return built, after

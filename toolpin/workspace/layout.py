@@ -14,6 +14,10 @@ def install_record(root: Path, environment: str) -> Path:
     return root / ".pixi" / "toolpin" / f"{environment}.json"
 
 
+def editable_note(root: Path, package: str) -> Path:
+    return root / ".pixi" / "toolpin" / "editable" / f"{package}.json"
+
+
 def own_folder(root: Path) -> Path:
     """Create `.pixi`, with a file that makes git ignore it."""
     folder = root / ".pixi"

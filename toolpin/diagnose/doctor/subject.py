@@ -46,7 +46,11 @@ def _installed(workspace: Workspace, environment: str | None) -> Subject | None:
     if installed and installed.toolchain.torch:
         python = ToolchainPaths.in_prefix(installed.prefix, installed.toolchain).python
         built = installed_sources.every(installed.prefix)
-        modules = {package: one.record.modules for package, one in built.items()}
+        modules = {
+            package: one.record.modules
+            for package, one in built.items()
+            if package not in installed.failed
+        }
         variables = activate(path, name, installed, os.environ)
         return Subject(str(python), variables, modules, installed.failed)
 

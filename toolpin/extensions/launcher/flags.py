@@ -48,7 +48,7 @@ def without_threads(arguments: Sequence[str]) -> list[str]:
 def for_target(arguments: Sequence[str], target: Sequence[Arch]) -> Rewritten:
     """nvcc's arguments, with the target's architectures in place of the package's."""
     rest, values = without(arguments, _ARCH_OPTIONS)
-    links = {"-dlink", "--device-link"} & set(rest)
+    links = any(one.endswith((".o", ".a")) for one in rest)
     is_special = _ONE_ARCH & set(rest) or any("lto_" in one for one in values)
     if not target or is_special or not (values or links or sources(rest)):
         return list(arguments), []

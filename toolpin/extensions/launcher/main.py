@@ -39,7 +39,8 @@ def main(settings_file: str, stand_in: str, *given: str) -> int:
         arguments += settings.nvcc_flags if is_nvcc else settings.cxx_flags
     job = _Compile(settings, compiler, arguments, variables)
     code, is_cached, seconds = job.run(changes)
-    is_probe = re.search(r"CMakeFiles/(CMakeScratch|CMakeTmp|\d)", os.getcwd())
+    is_probe = bool(re.search(r"CMakeFiles/(CMakeScratch|CMakeTmp|\d)", os.getcwd()))
+    is_probe |= sources[0].startswith(variables.get("TMPDIR", "/tmp") + "/")
     if not code and not is_probe:
         is_native = any(re.search(r"-m(arch|cpu)=native", one) for one in arguments)
         inputs = job.inputs(sources)
@@ -68,15 +69,19 @@ class _Compile:
                 self._command += ["-MD", "-MF", f"{self._own}.d"]
             if settings.ccache:
                 self._use_ccache(settings.ccache)
+        else:
+            self._variables["DEPENDENCIES_OUTPUT"] = f"{self._own}.d"
 
     def inputs(self, sources: list[str]) -> list[str]:
         names = [*sources]
-        for listing in flags.without(self._command, ("-MF", "--dependency-output"))[1]:
+        named = flags.without(self._command, ("-MF", "--dependency-output"))[1]
+        for listing in named or [f"{self._own}.d"]:
             with suppress(OSError), open(listing, "rb") as file:
                 words = re.findall(r"(?:\\ |[^\s\\])+", os.fsdecode(file.read()).partition(":")[2])
                 names += (word.replace("\\ ", " ") for word in words)
-        paths = {os.path.abspath(name) for name in names}
-        return sorted(path for path in paths if not path.startswith(f"{self._settings.prefix}/"))
+        paths = {os.path.abspath(name) for name in names if not name.endswith(":")}
+        passing = (f"{self._settings.prefix}/", f"{self._settings.scratch}/")
+        return sorted(path for path in paths if not path.startswith(passing))
 
     def _use_ccache(self, ccache: str) -> None:
         self._command.insert(0, ccache)
