@@ -90,11 +90,18 @@ def roots(tmp_path_factory):
     shutil.rmtree(folder)
 
 
-@pytest.fixture
-def fresh(toolpin, wheel_workspace, roots, tmp_path):
-    """The two files of the real workspace in a folder whose environment stays between tests."""
+@pytest.fixture(scope="module")
+def locked(toolpin, roots):
+    flags = ("--torch-from", "pypi", "--torch", "2.11.0", "--gpu", "h100")
+    toolpin("init", roots / "locked", *flags, cwd=roots)
+    return roots / "locked"
 
-    def make(name, like=wheel_workspace):
+
+@pytest.fixture
+def fresh(toolpin, locked, roots, tmp_path):
+    """A workspace's files, in a folder whose environment stays between tests."""
+
+    def make(name, like=locked):
         (roots / name).mkdir(parents=True, exist_ok=True)
         for file in ("pixi.toml", "pixi.lock", "conda-pypi-map.json"):
             if (like / file).exists():
@@ -148,8 +155,9 @@ def test_what_is_not_proved_is_not_installed(workspace):
     assert [one["cause"] for one in report["findings"]].count("extension-not-built") == 4
 
 
-def test_cmake_goes_through_the_launcher(fresh, cuda_workspace):
-    workspace = fresh("conda", like=cuda_workspace)
+def test_cmake_goes_through_the_launcher(fresh, tmp_path):
+    workspace = fresh("conda", like=tmp_path)
+    workspace("init", "--gpu", "h100")
     folder = package(workspace.root / "cmaked")
     lists = """
         cmake_minimum_required(VERSION 3.18)

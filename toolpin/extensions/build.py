@@ -1,12 +1,9 @@
 """Building one source package in an activated environment, and checking the result."""
 
-import fnmatch
-import hashlib
 import os
 import shutil
 import tempfile
 import time
-import zipfile
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -15,24 +12,25 @@ from pathlib import Path
 from toolpin import console, files
 from toolpin.activation.environment import Environment
 from toolpin.errors import BuildFailed
-from toolpin.extensions import failure, local_files, progress, proof, relocation, script, store
+from toolpin.extensions import (
+    failure,
+    inputs,
+    local_files,
+    progress,
+    proof,
+    relocation,
+    store,
+)
 from toolpin.extensions.frontend import Frontend, Interpreter
 from toolpin.extensions.launcher import scripts
 from toolpin.extensions.launcher.settings import Report, Settings
 from toolpin.extensions.package import SourcePackage
 from toolpin.extensions.script import Script
 from toolpin.extensions.switches import Parallelism, switches
-from toolpin.host import resources
 from toolpin.network.download import sha256_of
 from toolpin.pixi.run import without_network
 from toolpin.toolchain import facts
 from toolpin.toolchain.arch import arch_list
-from toolpin.toolchain.versions import major
-
-_NUMPY, PROCESSOR = "(numpy)", "(processor)"
-"""They can shape a wheel as a variable does."""
-_FILE = "(file)"
-"""So can a file that the build of a local package reads, and that is not among its usual inputs."""
 
 
 @dataclass(frozen=True)
@@ -56,23 +54,7 @@ class Builder:
         self.log = environment.state / "logs" / f"{package.name}.log"
 
     def values(self, reads: Sequence[str]) -> dict[str, str]:
-        """Digests of the variables that match `reads`, without the workspace's path."""
-        environment = self._environment
-        present = {k: v for k, v in environment.variables.items() if not script.is_machines(k)}
-        present[PROCESSOR] = resources.cpu_type()
-        if _NUMPY in reads:
-            present[_NUMPY] = str(major(self._interpreter.installed().get("numpy", "0")))
-        found = {}
-        for name in sorted({name for one in reads for name in fnmatch.filter(present, one)}):
-            text = present[name].replace(str(environment.prefix), "$CONDA_PREFIX")
-            text = text.replace(str(environment.workspace.root), "$PIXI_PROJECT_ROOT")
-            found[name] = hashlib.sha256(os.fsencode(text)).hexdigest()[:16]
-        more = self.more_inputs(reads).items()
-        return found | {name: sha256_of(path)[:16] for name, path in more if path.is_file()}
-
-    def more_inputs(self, reads: Sequence[str]) -> dict[str, Path]:
-        folder = self._package.folder or Path()
-        return {one: folder / one.removeprefix(_FILE) for one in reads if one.startswith(_FILE)}
+        return inputs.values(self._environment, self._package, reads)
 
     def clear(self) -> None:
         if self.work.exists():
@@ -96,11 +78,8 @@ class Builder:
             variables |= limits.variables
             if package.folder and found.uses_plain_make:  # Its objects may be another toolchain's.
                 variables["MAKEFLAGS"] = f"{variables.get('MAKEFLAGS', '')} --always-make"
-            variables |= (
-                stack.enter_context(without_network())
-                if self._interpreter.offline or is_closed
-                else {}
-            )
+            if self._interpreter.offline or is_closed:
+                variables |= stack.enter_context(without_network())
             if entry.launcher:
                 settings = self._settings(source, found, limits, scratch, anew=anew)
                 # By another path, a build folder that is kept notices another toolchain.
@@ -120,16 +99,8 @@ class Builder:
                 raise failure.failed(package.name, why, self.log, error.output, hint) from error
             reports = Report.received(scratch)
         self._tell(reports, time.time() - started)
-        reads = {*found.variables, *entry.reads, *chosen}
-        reads |= {_NUMPY} & {f"({name})" for name in (*frontend.declared, *also)}
-        reads |= {PROCESSOR} if any(one.is_native for one in reports) else set()
-        if package.folder:
-            used = [*(Path(path) for one in reports for path in one.inputs), *found.named_files]
-            with zipfile.ZipFile(wheel) as archive:
-                used += local_files.copied(source, archive.namelist())
-            names = {os.path.relpath(path, source) for path in used} - package.files.keys()
-            reads |= {f"{_FILE}{name}" for name in names}
-        return self._checked(wheel, found, sorted(reads), len(reports), started)
+        reads = inputs.of_build(package, found, {*frontend.declared, *also}, reports, wheel)
+        return self._finished(wheel, found, sorted({*reads, *chosen}), len(reports), started)
 
     def _own_folders(self) -> dict[str, str]:
         """setuptools would link whatever another toolchain has left in the package's `build/`."""
@@ -180,48 +151,24 @@ class Builder:
             if not (self._environment.paths.compilers / "bin" / "ccache").exists():
                 console.note("after `toolpin add ccache`, a build reuses the files of earlier ones")
 
-    def _checked(
+    def _finished(
         self, wheel: Path, found: Script, reads: list[str], compiled: int, started: float
     ) -> Built:
-        package, paths, root = self._package, self._environment.paths, self.work / "unpacked"
-        if fault := proof.identity_fault(
-            wheel, package.name, None if package.git else package.version
-        ):
-            raise failure.failed(package.name, fault, self.log)
+        """The wheel, made independent of this workspace and proved."""
+        environment, package, root = self._environment, self._package, self.work / "unpacked"
         members = relocation.unpack(wheel, root)
-        places = (root, paths.site_packages, self._environment.prefix, self.work)
+        places = (root, environment.paths.site_packages, environment.prefix, self.work)
         if [path for path in members if relocation.make_relative(path, *places)]:
             relocation.pack(root, wheel)
-        built, in_place = proof.libraries(members), []
-        modules = proof.modules(built, root)
+        in_place = []
         if package.folder and package.is_editable:
-            every = (path for path, _ in local_files.walk(package.folder) if path.suffix == ".so")
-            in_place = [path for path in every if path.stat().st_ctime >= started - 2]
-            built += (own := proof.libraries(in_place))
-            modules += (one.removeprefix("src.") for one in proof.modules(own, package.folder))
-        # A package that ships its CUDA sources in place of a library compiles them at first use.
-        is_deferred = not built and any(path.suffix == ".cu" for path in members)
-        expected = found.has_cuda_extension and not is_deferred
-        if self._entry.covers(package.version):
-            modules, expected = (
-                [*self._entry.modules] or modules,
-                expected or bool(self._entry.modules),
-            )
-        expected = expected if self._entry.device_code is None else self._entry.device_code
-        fault = proof.symbol_fault(built, paths.site_packages / "torch")
-        if paths.cuda_home and built and not (paths.cuda_home / "bin" / "cuobjdump").exists():
-            console.warn(f"the toolkit has no `cuobjdump`, so `{package.name}` is not checked")
-        elif paths.cuda_home and not fault:
-            archs = proof.archs(built, paths.cuda_home / "bin" / "cuobjdump")
-            fault = proof.gpu_fault(archs, self._toolchain.archs, expected=expected)
-        if fault:
-            table = f"`[tool.toolpin.extensions.{package.name}]`"
-            hint = (
-                f"set its switch for CUDA in `env` of {table}, or accept this with "
-                "`device-code = false` there"
-            )
-            is_silent = fault == proof.NO_DEVICE_CODE
-            raise failure.failed(package.name, fault, self.log, hint=hint if is_silent else None)
+            root, every = package.folder, (path for path, _ in local_files.walk(package.folder))
+            in_place = [p for p in every if p.suffix == ".so" and p.stat().st_ctime >= started - 2]
+        if fault := proof.fault(environment, package, found, wheel, [*members, *in_place]):
+            raise failure.unproved(package.name, fault, self.log)
+        is_listed = package.entry.covers(package.version) and self._toolchain.nvcc
+        listed = [*package.entry.modules] if is_listed else []
+        modules = listed or proof.modules(in_place if package.is_editable else members, root)
         values = self.values(reads)
         record = store.Record(wheel.name, sha256_of(wheel), reads, values, modules, compiled)
         plain = (path for path in members if not local_files.IS_COMPILED(path.name))

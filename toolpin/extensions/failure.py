@@ -5,6 +5,7 @@ from pathlib import Path
 
 from toolpin import console
 from toolpin.errors import BuildFailed, ToolpinError
+from toolpin.extensions.proof import NO_DEVICE_CODE
 
 _COMPILER_ERROR = re.compile(
     r"^(?!\[\d+/\d+\]|\s*(raise|File) ).{0,600}?(\b(fatal |catastrophic )?error( #[\w-]+)?\s*: "
@@ -28,6 +29,14 @@ def failed(
 ) -> BuildFailed:
     lines = [f"`{name}` did not build", why, *([f"the whole log: {log}"] if log.exists() else [])]
     return BuildFailed("\n  ".join(lines), output=output, hint=hint)
+
+
+def unproved(name: str, fault: str, log: Path) -> BuildFailed:
+    hint = (
+        f"set its switch for CUDA in `env` of `[tool.toolpin.extensions.{name}]`, or accept this "
+        "with `device-code = false` there"
+    )
+    return failed(name, fault, log, hint=hint if fault == NO_DEVICE_CODE else None)
 
 
 def of(name: str, error: ToolpinError) -> BuildFailed:

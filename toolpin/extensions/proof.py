@@ -8,18 +8,44 @@ from pathlib import Path
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
+from toolpin import console
+from toolpin.activation.environment import Environment
+from toolpin.extensions.package import SourcePackage
+from toolpin.extensions.script import Script
 from toolpin.host import elf, process
-from toolpin.host.elf import Library
+from toolpin.host.elf import TORCH_SYMBOL, Library
 from toolpin.toolchain.arch import Arch, arch_list, merge_archs
 
-TORCH_SYMBOL = re.compile(
-    r"_Z(T[VISTHW]|GV)?Z?N[KRO]*(3c10|4c10d|2at|5torch|6caffe2|8pybind11)|aoti_torch_|torch_"
-    r"|(_Z\d+)?THP[A-Z]"
-).match
 NO_DEVICE_CODE = "it was built without its CUDA code"
 
 
-def identity_fault(wheel: Path, name: str, version: str | None) -> str | None:
+def fault(
+    environment: Environment, package: SourcePackage, script: Script, wheel: Path, files: list[Path]
+) -> str | None:
+    """Why the package must not be installed. `files` are all that its build has made."""
+    paths, built = environment.paths, _libraries(files)
+    version = None if package.git else package.version
+    found = _identity_fault(wheel, package.name, version)
+    found = found or _symbol_fault(built, paths.site_packages / "torch")
+    if found or not paths.cuda_home:
+        return found
+    if built and not (paths.cuda_home / "bin" / "cuobjdump").exists():
+        console.warn(f"the toolkit has no `cuobjdump`, so `{package.name}` is not checked")
+        return None
+    if not (code := _archs(built, paths.cuda_home / "bin" / "cuobjdump")):
+        # A package that ships its CUDA sources in place of a library compiles them at first use.
+        is_deferred = not built and any(path.suffix == ".cu" for path in files)
+        entry, expected = package.entry, script.has_cuda_extension and not is_deferred
+        expected |= entry.covers(package.version) and bool(entry.modules)
+        expected = expected if entry.device_code is None else entry.device_code
+        return NO_DEVICE_CODE if expected else None
+    target = environment.toolchain.archs
+    if lacking := [gpu for gpu in target if not any(one.runs_on(gpu) for one in code)]:
+        return f"it has code for {arch_list(code)}, and none that runs on {arch_list(lacking)}"
+    return None
+
+
+def _identity_fault(wheel: Path, name: str, version: str | None) -> str | None:
     """A build may add a local version, such as `+cu121`."""
     built, found = parse_wheel_filename(wheel.name)[:2]
     if built != name or (version and Version(found.public) != Version(Version(version).public)):
@@ -27,12 +53,12 @@ def identity_fault(wheel: Path, name: str, version: str | None) -> str | None:
     return None
 
 
-def libraries(paths: Sequence[Path]) -> list[Library]:
+def _libraries(paths: Sequence[Path]) -> list[Library]:
     named = (path for path in paths if re.search(r"\.so(\.|$)", path.name))
     return [*filter(None, (elf.read_anew(str(path)) for path in named))]
 
 
-def archs(built: Sequence[Library], cuobjdump: Path) -> tuple[Arch, ...]:
+def _archs(built: Sequence[Library], cuobjdump: Path) -> tuple[Arch, ...]:
     """What the kernels were compiled for. nvcc also links empty code, which counts only alone."""
 
     def listed(option: str, kind: str) -> set[Arch]:
@@ -44,15 +70,7 @@ def archs(built: Sequence[Library], cuobjdump: Path) -> tuple[Arch, ...]:
     return merge_archs(kernels or listed("--list-elf", "cubin"))
 
 
-def gpu_fault(found: Sequence[Arch], target: Sequence[Arch], *, expected: bool) -> str | None:
-    if not found:
-        return NO_DEVICE_CODE if expected else None
-    if lacking := [gpu for gpu in target if not any(one.runs_on(gpu) for one in found)]:
-        return f"it has code for {arch_list(found)}, and none that runs on {arch_list(lacking)}"
-    return None
-
-
-def symbol_fault(built: Sequence[Library], torch_folder: Path) -> str | None:
+def _symbol_fault(built: Sequence[Library], torch_folder: Path) -> str | None:
     """Names a symbol of torch's that would be undefined at import."""
     torch = [*filter(None, map(elf.read, map(str, sorted(torch_folder.glob("lib/*.so*")))))]
     for library in built if torch else ():
@@ -67,12 +85,12 @@ def symbol_fault(built: Sequence[Library], torch_folder: Path) -> str | None:
     return None
 
 
-def modules(built: Sequence[Library], root: Path) -> list[str]:
-    """The names by which Python imports these libraries, which are under `root`."""
+def modules(files: Sequence[Path], root: Path) -> list[str]:
+    """The names by which Python imports the libraries among `files`, which are under `root`."""
     found = []
-    for library in built:
+    for library in _libraries(files):
         *parents, file = Path(library.path).relative_to(root).parts
         name = file.partition(".")[0]
         if library.defines({f"PyInit_{name}"}) and all(map(str.isidentifier, parents)):
             found.append(".".join([*parents, name]))
-    return sorted(found)
+    return sorted(name.removeprefix("src.") for name in found)

@@ -15,6 +15,10 @@ from collections.abc import Iterator, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+TORCH_SYMBOL = re.compile(
+    r"_Z(T[VISTHW]|GV)?Z?N[KRO]*(3c10|4c10d|2at|5torch|6caffe2|8pybind11)|aoti_torch_|torch_"
+    r"|(_Z\d+)?THP[A-Z]"
+).match
 _MAGIC = b"\x7fELF\x02\x01"  # 64 bits, little-endian: every platform that torch has on Linux.
 _DYNAMIC, _SYMBOLS = 6, 11
 _HASH, _VERSIONS_DEFINED, _VERSIONS_NEEDED = 0x6FFFFFF6, 0x6FFFFFFD, 0x6FFFFFFE

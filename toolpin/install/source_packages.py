@@ -12,8 +12,8 @@ from toolpin import console
 from toolpin.activation.environment import Environment
 from toolpin.activation.install_record import Stamps, stamps
 from toolpin.errors import BuildFailed, ToolpinError
-from toolpin.extensions import failure, installed, local_files, package, sources, store
-from toolpin.extensions.build import PROCESSOR, Builder, Built
+from toolpin.extensions import failure, inputs, installed, local_files, package, sources, store
+from toolpin.extensions.build import Builder, Built
 from toolpin.extensions.frontend import Interpreter
 from toolpin.extensions.package import SourcePackage
 from toolpin.host import clean_env
@@ -66,7 +66,7 @@ class SourceInstall:
                 outcome.failed[one.name] = failure.of(one.name, error)
             # After a failure these are the last good build's, whose edit calls for a retry.
             if last := installed.load(self._environment.prefix, one.name):
-                more = self._builder(one).more_inputs(last.record.reads).values()
+                more = inputs.more_files(one, last.record.reads).values()
                 outcome.watched |= stamps(more) | (self._in_place(one, last) or {})
             # A build may write files of its own. An edit to a compiled file meanwhile must show.
             edited = {k: v for k, v in before.items() if local_files.IS_COMPILED(Path(k).name)}
@@ -101,7 +101,7 @@ class SourceInstall:
     def _is_current(self, one: SourcePackage, present: installed.Installed, by: Builder) -> bool:
         was, now = present.record.values, by.values(present.record.reads)
         now = {name: was[name] for name in present.outer} | now
-        now |= {PROCESSOR: was[PROCESSOR]} if PROCESSOR in was else {}  # Nodes share one prefix.
+        now |= {k: was[k] for k in was.keys() & {inputs.PROCESSOR}}  # Nodes share one prefix.
         return (
             present.key == f"{self._environment.key}/{one.key}"
             and now == was

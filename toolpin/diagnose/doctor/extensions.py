@@ -12,9 +12,8 @@ from toolpin.diagnose import causes
 from toolpin.diagnose.doctor.interpreter import Torch
 from toolpin.diagnose.doctor.inventory import Installed, Owners
 from toolpin.diagnose.doctor.loader import Loader, cudart_major
-from toolpin.extensions.proof import TORCH_SYMBOL
 from toolpin.host import elf
-from toolpin.host.elf import Library, demangle
+from toolpin.host.elf import TORCH_SYMBOL, Library, demangle
 from toolpin.toolchain.rules import Finding
 from toolpin.toolchain.versions import major, release
 

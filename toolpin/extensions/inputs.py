@@ -1,0 +1,68 @@
+"""What shapes a wheel besides its source and its toolchain: variables, and a few things like them.
+
+Which of them count is known only after a build. So a build records that list, as `reads`.
+"""
+
+import fnmatch
+import hashlib
+import importlib.metadata
+import os
+import zipfile
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from toolpin.activation.environment import Environment
+from toolpin.extensions import local_files, script
+from toolpin.extensions.launcher.settings import Report
+from toolpin.extensions.package import SourcePackage
+from toolpin.extensions.script import Script
+from toolpin.host import resources
+from toolpin.network.download import sha256_of
+from toolpin.toolchain.versions import major
+
+PROCESSOR, _NUMPY = "(processor)", "(numpy)"
+_FILE = "(file)"
+"""Before the path of a file that a local package's build reads, beyond its usual inputs."""
+
+
+def of_build(
+    package: SourcePackage,
+    found: Script,
+    tools: Collection[str],
+    reports: list[Report],
+    wheel: Path,
+) -> set[str]:
+    """`tools` are the names of its build requirements."""
+    reads = {*found.variables, *package.entry.reads}
+    reads |= {_NUMPY} if "numpy" in tools else set()
+    reads |= {PROCESSOR} if any(one.is_native for one in reports) else set()
+    if package.folder:
+        used = [*(Path(path) for one in reports for path in one.inputs), *found.named_files]
+        with zipfile.ZipFile(wheel) as archive:
+            used += local_files.copied(package.folder, archive.namelist())
+        names = {os.path.relpath(path, package.folder) for path in used} - package.files.keys()
+        reads |= {f"{_FILE}{name}" for name in names}
+    return reads
+
+
+def values(
+    environment: Environment, package: SourcePackage, reads: Sequence[str]
+) -> dict[str, str]:
+    """Digests of what `reads` matches now, without the workspace's path."""
+    present = {k: v for k, v in environment.variables.items() if not script.is_machines(k)}
+    present[PROCESSOR] = resources.cpu_type()
+    site = [str(environment.paths.site_packages)]
+    for numpy in importlib.metadata.distributions(name="numpy", path=site):
+        present[_NUMPY] = str(major(numpy.version))
+    found = {}
+    for name in {name for one in reads for name in fnmatch.filter(present, one)}:
+        text = present[name].replace(str(environment.prefix), "$CONDA_PREFIX")
+        text = text.replace(str(environment.workspace.root), "$PIXI_PROJECT_ROOT")
+        found[name] = hashlib.sha256(os.fsencode(text)).hexdigest()[:16]
+    more = more_files(package, reads).items()
+    return found | {name: sha256_of(path)[:16] for name, path in more if path.is_file()}
+
+
+def more_files(package: SourcePackage, reads: Sequence[str]) -> dict[str, Path]:
+    folder = package.folder or Path()
+    return {one: folder / one.removeprefix(_FILE) for one in reads if one.startswith(_FILE)}
