@@ -58,7 +58,7 @@ def first_file(prefix: Path, name: str) -> str:
             while running.poll() is None:
                 time.sleep(1)
                 hurry(work)
-                for built in work.rglob("*.o"):
+                for built in (one for one in work.rglob("*.o") if "CMake" not in one.name):
                     command = [f"{prefix}/bin/cuobjdump", "--list-elf", str(built)]
                     listed = subprocess.run(command, capture_output=True, text=True).stdout
                     if archs := sorted(set(re.findall(r"sm_\w+", listed))):
@@ -66,7 +66,7 @@ def first_file(prefix: Path, name: str) -> str:
                     if not any((work / "source").rglob("*.cu")):
                         return f"has no CUDA file, and compiles `{built.name}`"
         finally:
-            running.send_signal(signal.SIGINT)
+            running.terminate()
             running.wait()
         said.seek(0)
         return f"fails\n{said.read()[-3000:]}" if running.returncode else "builds whole"
