@@ -13,6 +13,7 @@ import os
 import re
 import resource
 import shlex
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -52,6 +53,7 @@ def with_pip(name: str, version: str) -> str:
 def first_file(prefix: Path, name: str) -> str:
     """Install until one CUDA file is compiled, and tell what code that has."""
     work = prefix / "var/toolpin/extensions" / name
+    shutil.rmtree(work, ignore_errors=True)  # An earlier attempt's objects prove nothing.
     with tempfile.TemporaryFile("w+") as said:
         running = subprocess.Popen(["toolpin", "install"], stderr=said)
         try:
