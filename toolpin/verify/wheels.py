@@ -12,6 +12,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name, canonicalize_version
 
+from toolpin.extensions import installed as installed_sources
 from toolpin.install import pypi_files
 from toolpin.install.pypi import origins_file
 from toolpin.install.pypi_files import PypiFile
@@ -68,6 +69,8 @@ def installed(
             package.objection = "it came from another file than the lock has"
         elif file and _is_locked_wheel(file):
             package.claims = _by_wheel(file.path, package, site)
+        elif name in locked.source_packages and (wheel := _built(tree, name, workspace.caches)):
+            package.claims = _by_wheel(wheel, package, site)
         else:
             _add_unpacked_record(tree, package, site, workspace.caches)
         return package
@@ -114,6 +117,14 @@ def _objection(tree: Tree, package: Package, locked: Locked, site: str) -> str |
 def _is_locked_wheel(file: PypiFile) -> bool:
     path = file.path
     return path.suffix == ".whl" and path.is_file() and download.sha256_of(path) == file.sha256
+
+
+def _built(tree: Tree, name: str, caches: Caches) -> Path | None:
+    """The wheel that a source package was installed from, if the store has it undamaged."""
+    if not (built := installed_sources.load(tree.prefix, name)) or not built.entry:
+        return None
+    wheel = caches.kernels / built.entry / built.record.wheel
+    return wheel if wheel.is_file() and download.sha256_of(wheel) == built.record.sha256 else None
 
 
 def _by_wheel(wheel: Path, package: Package, site: str) -> dict[str, Claim]:
