@@ -127,10 +127,11 @@ class SourceInstall:
 
     def restock(self, one: SourcePackage) -> Path | None:
         """The package's wheel in the store. It is built again if the store has lost it."""
-        if not self.stored(one):
-            self._obtain(one, builder := self._builder(one), anew=False)
-            builder.clear()
-        found = store.find(self._home(one), self._builder(one).values)
+        if wheel := self.stored(one):
+            return wheel
+        self._obtain(one, builder := self._builder(one), anew=False)
+        builder.clear()
+        found = store.find(self._home(one), builder.values)
         return self.stored(one) or (found and found[1])
 
     def _builder(self, one: SourcePackage) -> Builder:
