@@ -41,11 +41,12 @@ def sources(
     spec = MatchSpec(match_spec(name, entry.value) or name)
     fitting = []
     for locked in locks:
+        if (toolchain := toolchain_of(manifest, locked)).torch_from == WHEEL_TORCH:
+            return source, None
         listed = manifest.channels(locked.environment)
         records = Channels(listed, locked.platform, workspace.connection).records(name)
-        toolchain = toolchain_of(manifest, locked)
         found = [r for r in records if spec.matches(r) and _fits(r, locked, toolchain, known)]
-        if toolchain.torch_from == WHEEL_TORCH or not found:
+        if not found:
             return source, None
         fitting += found
     if not all(map(_has_cuda, fitting)):
