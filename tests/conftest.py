@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -24,6 +25,7 @@ _OUTER = ("CI", "MAX_JOBS", "NO_COLOR", "COLUMNS", "PIXI_PROJECT_MANIFEST", "TOO
 _OUTER += ("TOOLPIN_GPU", "JUPYTER_DATA_DIR")
 # Without its bytecode, every command would compile toolpin again.
 _OUTER += ("PYTHONDONTWRITEBYTECODE",)
+_NAMES_AN_INDEX = re.compile(r"(PIP|UV)_\w*(INDEX|FIND_LINKS|CONSTRAINT|CONFIG_FILE)\w*").fullmatch
 
 
 @pytest.fixture(scope="session")
@@ -42,6 +44,8 @@ def no_gpu(tmp_path_factory):
 @pytest.fixture(scope="session")
 def outer_environment(no_gpu, tmp_path_factory):
     kept = {name: value for name, value in os.environ.items() if name not in _OUTER}
+    kept = {name: value for name, value in kept.items() if not _NAMES_AN_INDEX(name)}
+    kept |= {"PIP_CONFIG_FILE": os.devnull, "UV_NO_CONFIG": "1", "TOOLPIN_WHEEL_INDEX": ""}
     # The other worker has the other core, and OpenMP's threads would spin while they wait for it.
     kept |= {"PATH": no_gpu, "OMP_NUM_THREADS": "1"}
     kept["XDG_DATA_HOME"] = str(tmp_path_factory.mktemp("data"))
