@@ -13,7 +13,7 @@ import pytest
 import toolpin_kernels
 import torch
 
-DATA = Path(__file__).parents[1] / "data" / "release"
+DATA = Path(__file__).parents[1] / "data" / "release" / "865aef2"
 INTERFACE = json.loads((DATA / "recorded" / "kernels.json").read_text())
 OPTIMIZERS = {
     "CPUAdam": "cpu_adam",
@@ -118,7 +118,7 @@ def test_a_build_json_is_read_whole(tmp_path):
         command = [sys.executable, *arguments]
         return json.loads(subprocess.check_output(command, cwd=tmp_path, env=variables))
 
-    code = "import json; from toolpin_kernels import _native as n"
+    code = "import json; from toolpin_kernels import native_loader as n"
     assert run("-c", f"{code}; print(json.dumps(n.description('blend')))").items() >= old.items()
     report = run("-m", "toolpin_kernels.bench", "blend", "--quick", "--json")
     assert report["toolchain"].items() >= old["toolchain"].items()

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-DATA = Path(__file__).parents[1] / "data" / "release"
+DATA = Path(__file__).parents[1] / "data" / "release" / "865aef2"
 ADDRESS = "http://127.0.0.1:33877"
 """Where the sample workspace had its channel."""
 

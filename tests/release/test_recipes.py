@@ -1,6 +1,7 @@
 """Recipes that were written for the first release still build, load and are timed."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -9,11 +10,17 @@ from release.recorded import DATA, assert_keys_kept
 pytestmark = pytest.mark.e2e
 
 
+def upgrade(recipes):
+    """The step in `CHANGELOG.md`: `_native` is `native_loader`, and likewise `_extension`."""
+    for path in recipes.rglob("*.py"):
+        path.write_text(re.sub(r"\b_(native|extension)\b", r"\1_loader", path.read_text()))
+
+
 @pytest.fixture
 def package(cuda_workspace):
     """Where the sample recipes are installed, once they are built."""
     [site] = {one.resolve() for one in cuda_workspace.glob(".pixi/envs/default/lib/py*/site-*")}
-    shutil.copytree(DATA / "recipes", cuda_workspace / "recipes")
+    upgrade(shutil.copytree(DATA / "recipes", cuda_workspace / "recipes"))
     yield site / "toolpin_kernels"
     shutil.rmtree(cuda_workspace / "recipes")
     shutil.rmtree(site / "toolpin_kernels", ignore_errors=True)

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import re
 import tarfile
 
 import pytest
@@ -10,18 +11,37 @@ from release.recorded import DATA, assert_kept, kept
 from support.locks import installed, locked, stems
 
 LOCK = DATA / "workspace" / "pixi.lock"
+ENVIRONMENTS = ("default", "cpu", "tools")
 
 
 def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
 
 
-@pytest.mark.parametrize("environment", ["default", "cpu", "tools"])
-def test_a_workspace_keeps_its_request_toolchain_and_key(sample, environment):
+@pytest.mark.parametrize("environment", ENVIRONMENTS)
+def test_a_workspace_keeps_its_request_and_toolchain(sample, environment):
     info = json.loads(sample("info", "--json", "-e", environment).stdout)
     del info["manifest"], info["prefix"]
-    key = sample("cache", "key", "-e", environment).stdout.strip()
-    assert_kept("workspace", environment, {"info": info, "cache key": key})
+    assert_kept("workspace", environment, {"info": info})
+
+
+def test_a_cache_key_changes_with_the_environments_packages_alone(sample, site):
+    def keys():
+        return {name: sample("cache", "key", "-e", name).stdout for name in ENVIRONMENTS}
+
+    def changed_by(old, new):
+        for path in (sample.manifest, sample.lock):
+            path.write_text(path.read_text().replace(old, new))
+        before, now = last.copy(), keys()
+        last.update(now)
+        return [name for name in now if now[name] != before[name]]
+
+    last = keys()
+    assert len(set(last.values())) == len(ENVIRONMENTS)
+    assert changed_by(site.url, "https://example.org/mirror") == []
+    for file, users in {"cuda-nvcc-": ["default"], "plain-": ["tools"]}.items():
+        entry = re.search(rf"(?ms)^- \w+: \S*/{file}.*?sha256: (\w+)", sample.lock.read_text())
+        assert changed_by(entry[1], "a" * 64) == users
 
 
 def test_a_workspace_installs_as_it_was_locked(sample):
