@@ -19,7 +19,7 @@ from toolpin.locking.toolchains.constraints import dated_bounds
 from toolpin.manifest import pypi_requirements
 from toolpin.manifest.model import CONDA, DEFAULT, PYPI, Manifest
 from toolpin.network.connection import require_online
-from toolpin.pixi import name_map, scratch_workspace
+from toolpin.pixi import name_map
 from toolpin.pixi.pypi_entries import PypiEntries
 from toolpin.pixi.uv.messages import UvError
 from toolpin.toolchain.request import PLATFORMS
@@ -41,8 +41,7 @@ class Update:
 def lock_for(workspace: Workspace, manifest: Manifest, update: Update | None) -> Lock:
     """The lock for `manifest` that is nearest to the saved one."""
     present = workspace.lock
-    is_usable = present and not update and not scratch_workspace.is_left_in(present.text)
-    if present and is_usable and pixi_lock.is_up_to_date(workspace, manifest):
+    if present and not update and pixi_lock.is_up_to_date(workspace, manifest):
         return present
     require_online()
     with console.progress("Locking"):
