@@ -177,7 +177,7 @@ def _measure(path: Path) -> tuple[int, bool]:
 
 def _is_leftover(path: Path) -> bool:
     """Whether a command was killed while it deleted `path`."""
-    return path.name.endswith(files.DISCARDED) or path.name.startswith(".toolpin-removing-")
+    return path.name.endswith(files.DISCARDED)
 
 
 def _is_ours(path: Path) -> bool:

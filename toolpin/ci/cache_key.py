@@ -15,7 +15,6 @@ from toolpin.lockfile.check import local_toolchain
 from toolpin.lockfile.model import Locked
 from toolpin.manifest import tool_table
 from toolpin.manifest.model import Manifest
-from toolpin.pixi import releases
 from toolpin.pixi.package_cache import stem
 from toolpin.resolver.pins import build_key
 
@@ -35,7 +34,7 @@ def packages_key(manifest: Manifest, locked: Locked) -> str:
     # The cache also contains what source packages build, and that is for certain GPUs.
     builds = locked.source_packages and tool_table.owner_of(manifest, locked.environment)
     archs = list(map(str, local_toolchain(manifest, locked).archs)) if builds else []
-    return f"toolpin-{locked.platform}-{digest([releases.OLDEST, conda, pypi, archs])}"
+    return f"toolpin-{locked.platform}-{digest([conda, pypi, archs])}"
 
 
 def digest(parts: object) -> str:

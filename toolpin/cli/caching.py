@@ -51,7 +51,6 @@ def key(kernels: bool, platform: str | None, environment: str | None, as_json: b
 
 @cache_command.command("dir", epilog=example('du -sh "$(toolpin cache dir)"'))
 @click.option("--kernels", is_flag=True, help="Print the folder of compiled kernels instead.")
-@click.option("-e", "--environment", hidden=True, expose_value=False)  # All share the cache.
 @json_option
 def directory(kernels: bool, as_json: bool) -> None:
     """Print the folder to save and restore.
