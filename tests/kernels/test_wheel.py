@@ -1,12 +1,15 @@
 import base64
 import csv
 import hashlib
+import os
 import platform
+import shutil
 import zipfile
 from importlib.metadata import PathDistribution
 
 from packaging.utils import parse_wheel_filename
 
+from toolpin.extensions import wheel_file
 from toolpin.kernels.wheel import write_wheel
 
 CONTENTS = {"__init__.py": b"", "k/libk.so": b"\x7fELF", 'k/a, "b".py': b"x = 1\n"}
@@ -37,3 +40,18 @@ def test_the_order_of_the_files_does_not_change_the_bytes(tmp_path):
     first = write_wheel(CONTENTS, tmp_path / "a")
     second = write_wheel(dict(reversed(CONTENTS.items())), tmp_path / "b")
     assert first.read_bytes() == second.read_bytes()
+
+
+def test_an_unpacked_wheel_is_packed_with_its_modes_and_a_new_record(tmp_path):
+    first = write_wheel(CONTENTS, tmp_path)
+    shutil.unpack_archive(first, root := tmp_path / "unpacked", "zip")
+    (root / "tool").write_text("#!/bin/sh\n")
+    (root / "tool").chmod(0o700)
+    wheel_file.pack(root, first)
+    os.utime(root / "tool", (1, 1))
+    wheel_file.pack(root, second := tmp_path / "again.whl")
+    assert first.read_bytes() == second.read_bytes()
+    with zipfile.ZipFile(first) as archive:
+        [record] = (name for name in archive.namelist() if name.endswith("/RECORD"))
+        assert b"\ntool,sha256=" in b"\n" + archive.read(record)
+        assert archive.getinfo("tool").external_attr >> 16 & 0o777 == 0o755

@@ -1,13 +1,10 @@
 """The `toolpin_kernels` wheel. The same files always give the same bytes."""
 
-import csv
-import io
 import platform
-import stat
-import zipfile
 from pathlib import Path
 
-from toolpin import __version__, files, wheel_record
+from toolpin import __version__, files
+from toolpin.extensions import wheel_file
 from toolpin.install.built_kernels import NAME
 from toolpin.kernels.package import Contents
 from toolpin.toolchain.model import Toolchain
@@ -42,25 +39,6 @@ def write_wheel(contents: Contents, folder: Path, bound_to: Toolchain | None = N
     entries = {f"{NAME}/{name}": contents[name] for name in sorted(contents)}
     entries[f"{info}/METADATA"] = _METADATA.format(torch=torch).encode()
     entries[f"{info}/WHEEL"] = _WHEEL.format(tag=tag).encode()
-    entries[f"{info}/RECORD"] = _record(entries, f"{info}/RECORD")
-
-    buffer = io.BytesIO()
-    # Stored, because zlib and its replacements compress the same input to different bytes.
-    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_STORED) as archive:
-        for name, data in entries.items():
-            entry = zipfile.ZipInfo(name, date_time=(1980, 1, 1, 0, 0, 0))
-            mode = 0o755 if name.endswith(".so") else 0o644
-            entry.external_attr = (stat.S_IFREG | mode) << 16
-            archive.writestr(entry, data)
-    path = folder / f"{NAME}-{__version__}-{tag}.whl"
-    files.write(path, buffer.getvalue())
+    files.make_folder(folder)
+    wheel_file.write(path := folder / f"{NAME}-{__version__}-{tag}.whl", entries, compress=False)
     return path
-
-
-def _record(entries: Contents, own_name: str) -> bytes:
-    text = io.StringIO()
-    rows = csv.writer(text, lineterminator="\n")
-    for name, data in entries.items():
-        rows.writerow([name, *wheel_record.columns(data)])
-    rows.writerow([own_name, "", ""])
-    return text.getvalue().encode()
