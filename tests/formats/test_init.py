@@ -177,8 +177,8 @@ def test_a_folder_that_is_no_channel(project, tmp_path):
     [
         ("[tasks]", "[tasks", "line 8: not valid TOML"),
         ("[tasks]", "[tsaks]", "tsaks"),
-        ("format = 1", "format = 1\ntorhc = '2'", "did you mean `torch`?"),
-        ("format = 1", "format = 99", "written by a newer toolpin"),
+        ("format = 2", "format = 2\ntorhc = '2'", "did you mean `torch`?"),
+        ("format = 2", "format = 99", "written by a newer toolpin"),
         ('default = ["toolchain"]', "default = 3", "default"),
     ],
 )

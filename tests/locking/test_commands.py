@@ -91,7 +91,7 @@ def test_check_fails_on_a_stale_lock_and_writes_nothing(workspace):
         ('"cuda129*"', '"cpu*"', "is a CPU build"),
         ('libcublas-dev = "*"', "", "it has no `libcublas-dev`"),
         ('_LIST = "9.0"', '_LIST = "3.7"', "cannot build for architecture 3.7"),
-        ("format = 1", 'format = 1\ndriver = "515"', "needs driver 525.60.13"),
+        ("format = 2", 'format = 2\ndriver = "515"', "needs driver 525.60.13"),
     ],
 )
 def test_check_fails_on_hand_edits_that_break_a_rule(workspace, pixi, old, new, cause):
@@ -101,7 +101,7 @@ def test_check_fails_on_hand_edits_that_break_a_rule(workspace, pixi, old, new, 
 
 
 def test_lock_follows_an_edited_request(workspace):
-    workspace.edit("format = 1", "format = 1\npython = 3.11")
+    workspace.edit("format = 2", "format = 2\npython = 3.11")
     workspace("lock")
     assert toolchain(workspace)["torch"] == "2.5.1"
 
@@ -244,9 +244,9 @@ def test_an_edited_target_or_preset_is_noticed(workspace):
     text = workspace.manifest.read_text()
     workspace.edit('platform = ["linux-64"]', 'platform = ["linux-aarch64"]')
     assert "no toolchain locked for linux-aarch64" in workspace.refuses("lock", "--check")
-    workspace.manifest.write_text(text.replace("format = 1", 'format = 1\nwith = ["colossalai"]'))
+    workspace.manifest.write_text(text.replace("format = 2", 'format = 2\nwith = ["colossalai"]'))
     assert "does not match `with`" in workspace.refuses("lock", "--check")
-    workspace.manifest.write_text(text.replace("format = 1", 'format = 1\nglibc = "2.17"'))
+    workspace.manifest.write_text(text.replace("format = 2", 'format = 2\nglibc = "2.17"'))
     workspace("lock")
     assert toolchain(workspace)["sysroot"] == "2.17"
 
@@ -263,3 +263,13 @@ def test_every_part_of_a_conda_spec_counts(workspace):
 )
 def test_the_toolchains_packages_for_arm_are_known(workspace, name, flag):
     assert f"toolpin init {flag}" in workspace.refuses("add", name)
+
+
+def test_format_1_stays_until_the_toolchain_changes(workspace):
+    workspace.edit("format = 2", "format = 1")
+    before = workspace.manifest.read_text()
+    for command in ("init", "lock", "update"):
+        workspace(command)
+        assert workspace.manifest.read_text() == before, command
+    workspace("init", "--gpu", "a100")
+    assert "format = 2" in workspace.manifest.read_text()

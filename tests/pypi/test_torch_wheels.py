@@ -25,14 +25,12 @@ def test_a_wheel_gets_compilers_that_fit_and_no_second_copy_of_cuda(with_pypi):
     lock = with_pypi.lock.read_text()
     assert "libcublas" not in lock
     assert "pytorch-" not in lock
-    assert "format = 2" in with_pypi.manifest.read_text()
     with_pypi("lock", "--check")
 
 
 def test_a_plain_init_stays_with_conda_and_a_workspace_keeps_its_source(with_pypi):
     with_pypi("init", "--gpu", "a100")
     assert parts(with_pypi, "torch_from") == ["conda"]
-    assert "format = 1" in with_pypi.manifest.read_text()
     assert "--torch-from pypi" in with_pypi.refuses("init", "--torch", "2.4")
     with_pypi(*WHEEL, "--torch", "2.4")
     with_pypi("init", "--torch", "2.10")

@@ -39,6 +39,10 @@ class Draft(Manifest):
         *earlier, last = map(tomlkit.dumps, self._documents)
         return "".join(text.rstrip("\n") + "\n\n" for text in earlier if text.strip()) + last
 
+    @property
+    def is_changed(self) -> bool:
+        return self.text != self._text
+
     def update(
         self,
         keys: Sequence[str],

@@ -22,16 +22,6 @@ NVCC_KEY = "nvcc-version"
 """The version of the nvcc in the folder `nvcc-from`, which no lock contains."""
 ATTACHED_KEY = "attached"
 """The table that describes the environment `attach`, which no lock contains either."""
-FORMAT_2_KEYS = {
-    "torch-from",
-    "torch-index",
-    "nvcc-from",
-    "as-of",
-    "attach",
-    "extensions",
-    NVCC_KEY,
-}
-"""A manifest without these stays at format 1, which earlier releases read."""
 ARCH_VARIABLE = "TORCH_CUDA_ARCH_LIST"
 _FEATURE = "toolchain"
 _LISTS = ("gpu", "arch", "platform")
@@ -63,13 +53,6 @@ def _settings(manifest: Manifest) -> Table:
             hint="upgrade toolpin",
         )
     return settings
-
-
-def format_needed(manifest: Manifest) -> int:
-    """The oldest format that can say what `[tool.toolpin]` says."""
-    settings = _settings(manifest)
-    tables = [settings, *manifest.table(settings, "environments").values()]
-    return FORMAT if any(FORMAT_2_KEYS & set(table) for table in tables) else 1
 
 
 def owners(manifest: Manifest) -> list[str]:

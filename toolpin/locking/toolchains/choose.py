@@ -118,9 +118,11 @@ def _add_frameworks(manifest: Draft, owner: str, frameworks: Sequence[catalogue.
 
 
 def _mark_format(manifest: Draft) -> None:
+    """A manifest that stays as it is in all else also keeps its format."""
     keys = tool_table.keys_of(DEFAULT)
-    version = {"format": tool_table.format_needed(manifest)}
-    manifest.update(keys, version, absolute=True, comment=_REQUEST_COMMENT)
+    if manifest.is_changed or "format" not in manifest.table(manifest.data, *keys):
+        version = {"format": tool_table.FORMAT}
+        manifest.update(keys, version, absolute=True, comment=_REQUEST_COMMENT)
 
 
 def _declare(manifest: Draft, owner: str, request: Request) -> None:
@@ -182,7 +184,6 @@ def _write_request(
         values[tool_table.NVCC_KEY] = toolchain.nvcc
     gone = [*KEYS, tool_table.NVCC_KEY, *([] if request.attach else [tool_table.ATTACHED_KEY])]
     manifest.update(keys, values, remove=gone, absolute=True)
-    _mark_format(manifest)
     for platform, choice in choices.items():
         why = {
             f"{part} {getattr(choice.toolchain, part)}": text.splitlines()
@@ -190,3 +191,4 @@ def _write_request(
         }
         stale = list(tool_table.reasons(manifest, owner, platform))
         manifest.update([*keys, "why", platform], why, remove=stale, absolute=True)
+    _mark_format(manifest)
