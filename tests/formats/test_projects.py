@@ -54,8 +54,6 @@ SAVED = {
     "plain": str.encode,
     "notepad": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
     "powershell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
-    "pasted": lambda text: f"```text\n{text}```\n".replace(" ", "\xa0").encode(),
-    "coloured": lambda text: text.replace("numpy", "\x1b[1mnumpy\x1b[0m").encode(),
 }
 
 
@@ -72,6 +70,17 @@ def test_each_format_is_recognised_by_its_content(tmp_path, name, saved):
     assert (adopted.request.flags(), adopted.conda, adopted.pypi) == EXPECTED[name]
     assert adopted.channels == adopted.extra_index_urls == adopted.find_links == []
     assert adopted.index_url is None
+
+
+@pytest.mark.parametrize(
+    ("line", "shown"),
+    [("```text", "```text"), ("\x1b[1mnumpy", r"\x1b[1mnumpy"), ("\u200bnumpy", r"\u200bnumpy")],
+)
+def test_what_copying_leaves_in_a_line_is_shown_and_refused(tmp_path, line, shown):
+    (path := tmp_path / "requirements.txt").write_text(f"torch\n{line}\n")
+    with pytest.raises(ToolpinError) as refusal:
+        read_project(path, tmp_path)
+    assert f"line 2: `{shown}` is not a requirement" in refusal.value.message
 
 
 @pytest.mark.parametrize("name", ["freeze.txt", "export.yml"])

@@ -7,7 +7,7 @@ from pathlib import Path
 from toolpin import credentials, files, limits, yaml
 from toolpin.errors import ToolpinError
 from toolpin.formats.lockfiles import conda_formats
-from toolpin.formats.text import decode_list, without_pasted
+from toolpin.formats.text import decode_list
 from toolpin.lockfile import document, platform_rows
 from toolpin.lockfile.model import Lock
 
@@ -55,7 +55,6 @@ def parse(data: bytes, origin: Path) -> GivenLock:
             hint="give a `pixi.lock`, a `conda-lock.yml` or an `@EXPLICIT` file",
         )
     limits.require_lines(text := files.decode(data, origin), limits.FILE_LINES, origin)
-    text = without_pasted(text)
     if re.search(r"^(<{7}|>{7}) ", text, re.MULTILINE):
         raise ToolpinError(f"`{origin}` has conflict markers", hint="finish the merge in that file")
     clean = credentials.public(text)

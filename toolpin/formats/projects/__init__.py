@@ -8,7 +8,6 @@ from toolpin.errors import ToolpinError
 from toolpin.formats.projects import environment_yml, pyproject, requirements_txt
 from toolpin.formats.projects.mapping import adopt
 from toolpin.formats.projects.model import Adopted, Project
-from toolpin.formats.text import without_pasted
 from toolpin.toolchain.model import CONDA_TORCH
 
 __all__ = ["Adopted", "read_project"]
@@ -49,7 +48,7 @@ def read_project(
         ):
             raise ToolpinError(f"`{path}` is {what}, which `--from` does not read", hint=instead)
     if _TOML.search(text) or path.suffix == ".toml":
-        pyproject.read(project, without_pasted(files.decode(data, path)))
+        pyproject.read(project, files.decode(data, path))
     elif _YAML.search(text) or path.suffix in (".yml", ".yaml"):
         environment_yml.read(project, text)
         project.result.is_pip_style = False

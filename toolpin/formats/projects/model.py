@@ -1,6 +1,6 @@
 """What the readers collect from a file, and what `init` gets in the end."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from pathlib import Path
 from typing import TypeVar
@@ -54,7 +54,10 @@ class Line:
         return f"`{self.path}`, line {self.number}"
 
     def error(self, problem: str, hint: str) -> ToolpinError:
-        said = self.said if len(self.said) <= 120 else self.said[:117] + "..."
+        # The fault may be a character that a terminal would not show.
+        shown = (c if c.isprintable() or c in "\t\n" else ascii(c)[1:-1] for c in self.text)
+        said = replace(self, text="".join(shown)).said
+        said = said if len(said) <= 120 else said[:117] + "..."
         return ToolpinError(f"{self.place}: `{said}` {problem}", hint=hint)
 
 
