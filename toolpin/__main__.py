@@ -18,6 +18,12 @@ def _enter_folder(arguments: list[str]) -> None:
 
 
 def _execute(arguments: list[str]) -> int:
+    if sys.platform == "win32":
+        from toolpin import console
+
+        console.error("toolpin does not run on Windows")
+        console.hint("`wsl --install` sets up Linux on this machine; install toolpin there")
+        return 1
     if sys.platform == "linux":
         _enter_folder(arguments)
     if arguments[:1] in (["run"], ["exec"]) and sys.platform == "linux":

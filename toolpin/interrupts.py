@@ -12,7 +12,7 @@ def redeliver_lost() -> None:
     def hook(lost: "sys.UnraisableHookArgs") -> None:
         if lost.exc_type is not KeyboardInterrupt:
             sys.__unraisablehook__(lost)
-        elif sys.platform != "win32":
+        else:
             signal.signal(signal.SIGALRM, signal.default_int_handler)
             signal.setitimer(signal.ITIMER_REAL, 0.01)
 
@@ -28,8 +28,7 @@ def deferred() -> Iterator[None]:
     caught: list[int] = []
     before = {
         number: signal.signal(number, lambda number, frame: caught.append(number))
-        for number in signal.Signals
-        if number.name in ("SIGINT", "SIGTERM", "SIGHUP")
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     }
     try:
         yield

@@ -1,6 +1,7 @@
 """Mutexes between processes. A process that is killed blocks nobody."""
 
 import errno
+import fcntl
 import os
 import random
 import re
@@ -82,11 +83,7 @@ def _opened(path: Path) -> int | None:
 
 def _flock(descriptor: int, shared: bool) -> bool:
     try:
-        import fcntl
-
         fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-    except ImportError:
-        raise OSError(errno.ENOSYS, "no flock") from None
     except BlockingIOError:
         return False
     return True

@@ -29,9 +29,9 @@ class Gpus:
 
 
 def conda_platform() -> str:
-    system = {"darwin": "osx", "win32": "win"}.get(sys.platform, sys.platform)
+    system = "osx" if sys.platform == "darwin" else sys.platform
     machine = platform.machine().lower()
-    return f"{system}-{'64' if machine in ('x86_64', 'amd64') else machine}"
+    return f"{system}-{'64' if machine == 'x86_64' else machine}"
 
 
 def glibc() -> str | None:

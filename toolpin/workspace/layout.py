@@ -28,7 +28,7 @@ def install_record(root: Path, environment: str) -> Path:
 
 
 def install_records(root: Path, environment: str) -> list[Path]:
-    return sorted((root / ".pixi" / "toolpin").glob(f"{environment}.*json"))
+    return sorted((root / ".pixi" / "toolpin").glob(f"{environment}.*.json"))
 
 
 def editable_note(root: Path, package: str) -> Path:
