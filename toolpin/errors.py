@@ -35,6 +35,12 @@ def did_you_mean(word: str, choices: "list[str] | tuple[str, ...]") -> str | Non
     return f"did you mean `{by_lower[close[0]]}`?" if close else None
 
 
+TRUST_HINT = (
+    "name your site's certificates in `SSL_CERT_FILE`, or list the host in pixi's "
+    "`pypi-config.allow-insecure-host`"
+)
+
+
 def network_hint(reason: str) -> str:
     """The next step after a download has failed for `reason`."""
     import re
@@ -42,10 +48,7 @@ def network_hint(reason: str) -> str:
     if re.search(r"No space left|Disk quota", reason):
         return "free some disk space and run the command again"
     if re.search(r"(?i)certificate|UnknownIssuer|\bTLS\b|\bSSL\b", reason):
-        return (
-            "the server's TLS certificate is not trusted: name your site's certificates in "
-            "`SSL_CERT_FILE`, or list the host in pixi's `pypi-config.allow-insecure-host`"
-        )
+        return f"the server's TLS certificate is not trusted: {TRUST_HINT}"
     if re.search(r"\b40[13] [A-Z]", reason):
         return "log in to the channel with `pixi auth login`"
     return "check your network and proxy settings, then run the command again"
