@@ -188,6 +188,28 @@ def test_a_task_sees_what_a_program_sees(workspace):
     assert differing <= {"_", "PWD", "SHLVL", "TOOLPIN_UNDO"}
 
 
+SAFE = {"TORCH_NO_COMPILER_WRAPPER": "1", "CCACHE_DEPEND": "1"}
+
+
+def test_ccache_is_safe_also_where_the_manifest_does_not_say_so(workspace):
+    for name in SAFE:
+        workspace.edit(f'{name} = "1"\n', "")
+    workspace.edit("[tasks]", '[tasks]\nshow = "env -0"')
+    outer = dict.fromkeys(SAFE, "")
+    for done in (
+        workspace("run", "env", "-0", env=outer),
+        workspace("run", "show", env=outer),
+        workspace("shell", "--shell", "bash", input="env -0\n", env=outer),
+    ):
+        assert parse(done.stdout).items() >= SAFE.items()
+
+
+def test_ccache_is_safe_under_plain_pixi(workspace, pixi, outer_environment):
+    variables = outer_environment | workspace.variables | {"CONDA_OVERRIDE_CUDA": "99"}
+    said = subprocess.check_output([pixi, "run", "env", "-0"], cwd=workspace.root, env=variables)
+    assert parse(said.decode()).items() >= SAFE.items()
+
+
 def test_a_task_survives_an_empty_cache_variable(workspace):
     workspace.edit("[tasks]", '[tasks]\nwhich = "nvcc"')
     workspace("install")

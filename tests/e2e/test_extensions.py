@@ -2,6 +2,7 @@
 
 import json
 import os
+from pathlib import Path
 
 import pytest
 
@@ -51,6 +52,13 @@ def test_bare_names_are_the_locked_compilers(inside, cuda_workspace):
     assert found == [os.fspath(folder / name) for name in names]
 
 
+def test_a_build_that_calls_ccache_itself_notices_an_edit_to_host_code(inside, tmp_path):
+    script = 'cd "$0" && CCACHE_DIR=$0/ccache ccache nvcc -arch=sm_90 -MD -MF a.d -c a.cu && nm a.o'
+    for name in ("before", "after"):
+        (tmp_path / "a.cu").write_text(f"#ifndef __CUDA_ARCH__\nint {name};\n#endif\n")
+        assert f" B {name}\n" in inside("bash", "-c", script, tmp_path).stdout
+
+
 def test_the_user_site_is_hidden(inside):
     assert inside("python", "-c", "import site; print(site.ENABLE_USER_SITE)").stdout == "False\n"
 
@@ -61,3 +69,5 @@ def test_cpu_environment(toolpin, cpu_workspace, source, hostile):
     report = json.loads(output.splitlines()[-1])
     assert (report["doubled"], report["gcc"], report["runtimes"]) == ([2.0, 5.0], info["gcc"], [])
     assert (info["nvcc"], info["torch_cuda"], info["archs"]) == (None, None, [])
+    rules = (Path(report["file"]).parent / "build.ninja").read_text().splitlines()
+    assert [line for line in rules if line.startswith("cxx = ") and "ccache" not in line]

@@ -56,7 +56,6 @@ def completed(
     variables |= _options(around)
     tools = home / "launcher" / "bin" / paths.triplet(installed.platform)
     variables |= {"CC": f"{tools}-gcc", "CXX": f"{tools}-g++", "AR": str(home / "bin" / "ar")}
-    variables["TORCH_NO_COMPILER_WRAPPER"] = "1"
     variables["Torch_DIR"] = f"{python.folder}/share/cmake/Torch"
     programs = [home / "bin", layout.state(installed.prefix) / "bin"]
     if installed.toolchain.nvcc:

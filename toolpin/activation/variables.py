@@ -31,7 +31,7 @@ SHELL_OWN = ("_", "SHLVL", "PWD", "OLDPWD")
 
 def host_variables(installed: Installation, around: Mapping[str, str]) -> dict[str, str]:
     """The scrubbed outer environment, plus what a manifest cannot say. pixi's tasks start here."""
-    variables = clean_env.scrub(around)
+    variables = clean_env.scrub(around) | paths.SAFE_CCACHE
     if not variables.get("MAX_JOBS"):
         variables["MAX_JOBS"] = str(resources.jobs(resources.memory(), resources.cores()))
     variables["PATH"] = os.pathsep.join([str(_shims(installed)), variables["PATH"]])

@@ -13,6 +13,12 @@ CUDA_TREE_VARIABLE = "TOOLPIN_CUDA_TREE"
 """The manifest appends it to `CUDA_HOME`. Plain pixi has no tree, and leaves it unset."""
 CUDA_HOME_VARIABLE = "TOOLPIN_CUDA_HOME"
 """The same for a toolkit outside the prefix: the manifest takes it in place of that toolkit."""
+SAFE_CCACHE = {"TORCH_NO_COMPILER_WRAPPER": "1", "CCACHE_DEPEND": "1"}
+"""The toolchain puts ccache on `PATH`, where torch from 2.13 and many CMake projects find it.
+
+Unless it judges by the files that a compile lists, it sees only one device's side of a CUDA file,
+and returns old code after an edit.
+"""
 
 
 @dataclass(frozen=True)

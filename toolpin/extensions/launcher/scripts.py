@@ -22,8 +22,7 @@ _START = (
 
 def install(folder: Path, variables: Mapping[str, str], settings: Settings) -> dict[str, str]:
     """Write the stand-ins into `folder`. Returns the variables that lead a build to them."""
-    changed = {"TORCH_NO_COMPILER_WRAPPER": "1"}  # Or torch puts ccache in front of the launcher.
-    compilers = {}
+    changed, compilers = {}, {}
     for name in ("CC", "CXX"):
         # A value with arguments is the user's own wrapper, and stays.
         if real := shutil.which(variables.get(name, ""), path=variables["PATH"]):

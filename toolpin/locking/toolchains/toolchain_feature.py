@@ -129,6 +129,7 @@ def _activation(toolchain: Toolchain, platform: str) -> dict[str, str]:
         return {tool_table.ARCH_VARIABLE: arch_list(toolchain.archs)} if toolchain.nvcc else {}
     tools = f"$CONDA_PREFIX/bin/{paths.triplet(platform)}"
     variables = {"CC": f"{tools}-gcc", "CXX": f"{tools}-g++", "PYTHONNOUSERSITE": "1"}
+    variables |= paths.SAFE_CCACHE
     if not toolchain.nvcc:
         return variables
     home, cuda = "$CONDA_PREFIX", f"$CONDA_PREFIX/{paths.cuda_target(platform, toolchain)}"
