@@ -3,7 +3,7 @@ from support.server import serve
 
 pytest.register_assert_rewrite("release.recorded")
 
-from release.recorded import ADDRESS, DATA  # noqa: E402
+from release.recorded import DATA, copy_workspace  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -16,6 +16,5 @@ def site():
 @pytest.fixture
 def sample(project, site):
     """`project`, with the workspace that the first release wrote."""
-    for path in (DATA / "workspace").iterdir():
-        (project.root / path.name).write_text(path.read_text().replace(ADDRESS, site.url))
+    copy_workspace(DATA, project.root, site)
     return project

@@ -1,11 +1,24 @@
 """Comparing today's behaviour with what the first release did."""
 
 import json
+import shutil
 from pathlib import Path
 
-DATA = Path(__file__).parents[1] / "data" / "release" / "865aef2"
+RELEASES = Path(__file__).parents[1] / "data" / "release"
+DATA = RELEASES / "865aef2"
 ADDRESS = "http://127.0.0.1:33877"
-"""Where the sample workspace had its channel."""
+"""Where the sample workspaces had their channel."""
+
+
+def copy_workspace(release, folder, site):
+    """That release's workspace, with the address of the server `site` in place of its own."""
+    shutil.copytree(release / "workspace", folder, dirs_exist_ok=True)
+    for name in ("pixi.toml", "pixi.lock"):
+        (folder / name).write_text((folder / name).read_text().replace(ADDRESS, site.url))
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
 
 
 def recorded(file):

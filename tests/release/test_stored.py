@@ -1,21 +1,15 @@
 """What users stored with the first release opens whole."""
 
-import hashlib
-import io
 import json
 import re
-import tarfile
 
 import pytest
-from release.recorded import DATA, assert_kept, kept
+from release.packs import write_pack
+from release.recorded import DATA, assert_kept, contents, kept
 from support.locks import installed, locked, stems
 
 LOCK = DATA / "workspace" / "pixi.lock"
 ENVIRONMENTS = ("default", "cpu", "tools")
-
-
-def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
 
 
 @pytest.mark.parametrize("environment", ENVIRONMENTS)
@@ -53,27 +47,9 @@ def test_a_workspace_installs_as_it_was_locked(sample):
 
 
 def test_a_pack_is_unpacked(project, pixi, tmp_path):
-    index = json.loads((DATA / "toolpin-pack.json").read_text())
-    members = {}
-    for name in index["members"]:
-        section, _, file = name.partition("/")
-        if section == "pixi":  # It is too large to store, so a script stands in for each file.
-            members[name] = f'#!/bin/sh\nexec "{pixi}" "$@"\n'.encode()
-            index["members"][name] = hashlib.sha256(members[name]).hexdigest()
-        else:
-            [source] = DATA.glob(f"channel/*/{file}" if section == "conda" else name)
-            members[name] = source.read_bytes()
-    members = {"toolpin-pack.json": json.dumps(index, indent=1).encode(), **members}
-    with tarfile.open(tmp_path / "env.tar", "w", format=tarfile.PAX_FORMAT) as tar:
-        for name, data in members.items():
-            member = tarfile.TarInfo(name)
-            member.size, member.mode = len(data), 0o755 if name == "pixi/bin/pixi" else 0o644
-            if name == "toolpin-pack.json":
-                member.pax_headers = {"comment": hashlib.sha256(data).hexdigest()}
-            tar.addfile(member, io.BytesIO(data))
-
+    pack = write_pack(tmp_path / "env.tar", DATA, DATA / "channel", pixi)
     project.variables = {**project.variables, "TOOLPIN_PIXI": ""}
-    project("unpack", tmp_path / "env.tar", ".")
+    project("unpack", pack, ".")
     assert contents(project.root) == contents(DATA / "workspace")
     assert installed(project.root / ".pixi/envs/default") == stems(locked(LOCK))
     assert project("run", "--offline", "pad").stdout == "padded 2.0\n"
