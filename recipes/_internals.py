@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _native
+from . import native_loader
 
 NEWEST_TESTED = (2, 16)
 VARIABLE = "TOOLPIN_TORCH_INTERNALS"
@@ -87,7 +87,7 @@ class _Memory(ctypes.Structure):
 def is_allowed() -> bool:
     is_off = os.environ.get(VARIABLE, "").strip().lower() in ("0", "false", "no", "off")
     has_lock = not sysconfig.get_config_var("Py_GIL_DISABLED")
-    return _native.TORCH_VERSION <= NEWEST_TESTED and has_lock and not is_off
+    return native_loader.TORCH_VERSION <= NEWEST_TESTED and has_lock and not is_off
 
 
 def _address_of(function: Any) -> int | None:

@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 
 from . import _internals
-from ._native import TORCH_VERSION, Library
+from .native_loader import TORCH_VERSION, Library
 
 # Mirror the constants of _include/toolpin/tensor.h and survey.h.
 UNREADABLE = 1

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Mapping, NamedTuple, Protocol, Sequence
 import torch
 from torch import Tensor
 
-from .. import _native
+from .. import native_loader
 from .._survey import Groups, Watch
 from .sharding import local
 
@@ -83,9 +83,9 @@ def _pack_slot(slot: Slot, first_chunk: int, chunk_size: int) -> bytes:
         slot.param.numel(),
         first_chunk,
         slot.group,
-        _native.DTYPE_CODES[slot.param.dtype],
-        _native.DTYPE_CODES[slot.grad_dtype],
-        _native.DTYPE_CODES[state["exp_avg"].dtype],
+        native_loader.DTYPE_CODES[slot.param.dtype],
+        native_loader.DTYPE_CODES[slot.grad_dtype],
+        native_loader.DTYPE_CODES[state["exp_avg"].dtype],
         chunk_size,
         slot.norm_weight,
     )
@@ -129,7 +129,7 @@ class Kernel(ABC):
         self, device: torch.device, slots: Sequence[Slot], param_count: int, group_count: int
     ) -> None:
         self.device = device
-        self.library = _native.load(self.recipe)
+        self.library = native_loader.load(self.recipe)
         self.grads, self.capturing, self.has_scalars = b"", False, False  # as last bound
         self._on_gpu = device.type != "cpu"
         self._scalars: list[Tensor] = []  # what `self.step` points to

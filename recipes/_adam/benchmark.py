@@ -12,8 +12,8 @@ from typing import Any, Callable, Iterator, Mapping, Sequence, Tuple
 import torch
 from torch import Tensor
 
+from ..adam_reference import adam_step, clip_factor, ema_step, global_norm
 from ..bench import Case, Workload, check_close
-from .reference import adam_step, clip_factor, ema_step, global_norm
 
 Shape = Tuple[int, ...]
 Factory = Callable[..., Any]

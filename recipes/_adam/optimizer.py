@@ -9,7 +9,7 @@ from typing import Any, Callable, ClassVar, Iterable, Mapping
 import torch
 from torch import Tensor
 
-from .. import _native, _survey
+from .. import _survey, native_loader
 from .._survey import Groups
 from . import checkpoint, hooks
 from .abi import UNSUPPORTED_IN_GROUPS, Kernel, Scalars, StepInputs
@@ -53,7 +53,7 @@ class AdamBase(torch.optim.Optimizer):
         self._squared_norm: Tensor | None = None
         super().__init__(params, defaults)
         for kernel in self._kernels.values():
-            _native.load(kernel.recipe)
+            native_loader.load(kernel.recipe)
 
     @property
     def max_grad_norm(self) -> float | None:
@@ -165,7 +165,7 @@ class AdamBase(torch.optim.Optimizer):
         raise NotImplementedError
 
     def _replan(self, groups: Groups) -> tuple[Plan, object]:
-        watcher = _survey.watcher(_native.load(next(iter(self._kernels.values())).recipe))
+        watcher = _survey.watcher(native_loader.load(next(iter(self._kernels.values())).recipe))
         plan = self._plan = Plan(groups, self.state, self._kernels, self._extras, watcher)
         if (held := plan.locate(groups, self.state)) is None:
             raise changed_meanwhile()
@@ -211,7 +211,7 @@ class AdamBase(torch.optim.Optimizer):
             checkpoint.check(loaded, groups, self._extras, self._kernels)
             return checkpoint.seal(loaded)
 
-        if _native.TORCH_VERSION < (2, 1):
+        if native_loader.TORCH_VERSION < (2, 1):
             super().load_state_dict(admit(self, state_dict))
         else:
             # As the last hook, so that the user's hooks see ordinary tensors.

@@ -8,7 +8,7 @@ from typing import Any, Collection, NamedTuple, Sequence, cast
 import torch
 from torch import Tensor
 
-from .._native import DTYPE_CODES
+from ..native_loader import DTYPE_CODES
 from .sharding import is_sharded, local, local_like, placement_problem
 
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from .._native import TORCH_VERSION
+from ..native_loader import TORCH_VERSION
 from . import kernel, reference
 
 _HAS_OPERATORS = TORCH_VERSION >= (2, 4)

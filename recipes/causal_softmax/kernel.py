@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _native
+from .. import native_loader
 from . import reference
 
 _ALIGNMENT = 16
 _MAX_SCALE = torch.finfo(torch.float32).max
 
-_library = _native.load("causal_softmax")
+_library = native_loader.load("causal_softmax")
 # After the arrays: scale, matrices, length, dtype, device, stream.
 _REST = (c_double, c_int64, c_int, c_int, c_int, c_void_p)
 _forward = _library.function("causal_softmax_forward", c_int, *[c_void_p] * 2, *_REST)
@@ -25,7 +25,7 @@ def check_scores(x: Tensor) -> None:
     """Raise unless `x` is a stack of square matrices in a supported dtype."""
     if x.layout != torch.strided or x.is_nested:
         raise TypeError("`causal_softmax` takes dense tensors, not sparse or nested ones")
-    if x.dtype not in _native.DTYPE_CODES:
+    if x.dtype not in native_loader.DTYPE_CODES:
         raise TypeError(f"`causal_softmax` takes fp32, bf16 or fp16, not {x.dtype}")
     shape = x.shape
     if len(shape) < 2 or shape[-1] != shape[-2]:
@@ -122,5 +122,6 @@ def _launch(
     matrices = count // length**2
     # `torch.cuda.current_stream` builds an object, which takes longer than the launch.
     stream = torch._C._cuda_getCurrentRawStream(device)
-    if code := entry(*arrays, scale, matrices, length, _native.DTYPE_CODES[dtype], device, stream):
+    dtype_code = native_loader.DTYPE_CODES[dtype]
+    if code := entry(*arrays, scale, matrices, length, dtype_code, device, stream):
         _library.check(code, torch.device("cuda", device))

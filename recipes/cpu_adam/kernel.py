@@ -11,7 +11,7 @@ from typing import Any, Sequence
 import torch
 from torch import Tensor
 
-from .. import _native
+from .. import native_loader
 from .._adam.abi import Kernel, Shortcut, Slot
 from .._survey import Watch
 from .shortcut import CpuShortcut
@@ -26,7 +26,7 @@ _SMALL = 1 << 27
 
 @functools.lru_cache(maxsize=None)
 def _available() -> dict[str, int]:
-    library = _native.load(CpuKernel.recipe)
+    library = native_loader.load(CpuKernel.recipe)
     count = library.function("cpu_adam_isa_count", ctypes.c_int)()
     name_of = library.function("cpu_adam_isa_name", ctypes.c_char_p, ctypes.c_int)
     return {name.decode(): isa for isa in range(count) if (name := name_of(isa))}

@@ -76,7 +76,9 @@ def test_a_mistake_is_named_with_its_file(sandbox, text, message, hint):
     assert hint in caught.value.hint
 
 
-@pytest.mark.parametrize("name", ["my-kernel", "my kernel", "class", "2x", "bench", "_mine"])
+@pytest.mark.parametrize(
+    "name", ["my-kernel", "my kernel", "class", "2x", "bench", "_mine", "native_loader"]
+)
 def test_a_name_that_cannot_be_imported_is_refused(sandbox, name):
     sandbox.recipe(name)
     with pytest.raises(ToolpinError, match="cannot be a recipe"):

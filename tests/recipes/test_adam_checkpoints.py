@@ -6,7 +6,7 @@ import pickle
 import pytest
 import torch
 from adam_support import checked_step, clones, saved, step_together
-from toolpin_kernels import _native
+from toolpin_kernels import native_loader
 
 
 @pytest.mark.parametrize("direction", ["to torch", "from torch"])
@@ -116,7 +116,7 @@ def test_the_users_own_entries_in_the_state_travel_with_it(backend):
     assert second.state[params[0]]["step"] == 2
 
 
-@pytest.mark.skipif(_native.TORCH_VERSION < (2, 1), reason="needs hooks on state dicts")
+@pytest.mark.skipif(native_loader.TORCH_VERSION < (2, 1), reason="needs hooks on state dicts")
 def test_hooks_may_wrap_and_unwrap_the_state_dict(backend):
     params = backend.params(3)
     first, second = backend.optimizer(params), backend.optimizer(params)

@@ -10,7 +10,7 @@ import adam_ranks
 import pytest
 import torch
 from adam_ranks import MAX_NORM, OPTIONS, new_model
-from toolpin_kernels import _native
+from toolpin_kernels import native_loader
 
 pytestmark = pytest.mark.skipif(
     not torch.distributed.is_available(), reason="needs torch.distributed"
@@ -50,7 +50,7 @@ def test_two_ranks_equal_one_process(launch, check):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-@pytest.mark.skipif(_native.TORCH_VERSION < (2, 6), reason="needs FSDP2")
+@pytest.mark.skipif(native_loader.TORCH_VERSION < (2, 6), reason="needs FSDP2")
 @pytest.mark.parametrize("offload", [False, True])
 def test_fsdp2_on_one_gpu(offload, monkeypatch):
     from toolpin_kernels.hybrid_adam import HybridAdam

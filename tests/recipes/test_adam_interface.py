@@ -5,7 +5,7 @@ import copy
 import pytest
 import torch
 from adam_support import checked_step, fill_grads, grad_scaler
-from toolpin_kernels import _native
+from toolpin_kernels import native_loader
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 
@@ -114,7 +114,7 @@ def test_grad_scaler_unscales_and_skips(backend, unscale_first, max_grad_norm):
     assert scaler.get_scale() == 64
 
 
-@pytest.mark.skipif(_native.TORCH_VERSION < (2, 4), reason="needs a later torch.compile")
+@pytest.mark.skipif(native_loader.TORCH_VERSION < (2, 4), reason="needs a later torch.compile")
 @pytest.mark.filterwarnings("error:Dynamo does not know")
 def test_a_compiled_function_may_take_every_step(backend):
     params = backend.params(9, 5000)

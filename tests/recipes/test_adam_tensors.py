@@ -5,7 +5,7 @@ import weakref
 import pytest
 import torch
 from adam_support import checked_step, fill_grads
-from toolpin_kernels import _internals, _native, _survey
+from toolpin_kernels import _internals, _survey, native_loader
 
 
 @pytest.fixture(autouse=True, params=["fastest", "stable", "python"])
@@ -253,7 +253,7 @@ def test_only_updated_parameters_get_a_new_version(backend):
     assert advances == [int(param.grad is not None) for param in params]
 
 
-@pytest.mark.skipif(_native.TORCH_VERSION < (2, 5), reason="older torch cannot mark them")
+@pytest.mark.skipif(native_loader.TORCH_VERSION < (2, 5), reason="older torch cannot mark them")
 def test_inference_tensors(backend):
     with torch.inference_mode():
         param = torch.randn(5, device=backend.device)

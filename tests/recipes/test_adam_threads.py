@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from toolpin_kernels import _internals, _native, _survey
+from toolpin_kernels import _internals, _survey, native_loader
 
 SCRIPT = """
 import sys, threading, torch
@@ -83,6 +83,6 @@ def test_torchs_internals_are_left_alone(monkeypatch, reason):
     if reason == "variable":
         monkeypatch.setenv("TOOLPIN_TORCH_INTERNALS", "0")
     else:
-        monkeypatch.setattr(_native, "TORCH_VERSION", (2, _internals.NEWEST_TESTED[1] + 1))
+        monkeypatch.setattr(native_loader, "TORCH_VERSION", (2, _internals.NEWEST_TESTED[1] + 1))
     monkeypatch.setattr(_internals, "find_interpreter", lambda: pytest.fail("it has looked"))
-    assert _survey.watcher.__wrapped__(_native.load("cpu_adam")) is _survey.Watch
+    assert _survey.watcher.__wrapped__(native_loader.load("cpu_adam")) is _survey.Watch

@@ -210,7 +210,7 @@ def test_the_adam_cases_have_gpt2s_parameters(package):
 ADAM = """
 import torch
 from .._adam import benchmark
-from .._adam.reference import adam_step
+from ..adam_reference import adam_step
 
 class Adam(torch.optim.Optimizer):
     def __init__(self, params, **settings):

@@ -11,9 +11,9 @@ pytest.importorskip(
     "toolpin_kernels.causal_softmax", reason="needs an environment with nvcc to be built"
 )
 
-from toolpin_kernels._native import TORCH_VERSION
 from toolpin_kernels.bench import check_close
 from toolpin_kernels.causal_softmax import benchmark, causal_softmax, reference
+from toolpin_kernels.native_loader import TORCH_VERSION
 
 gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 operators = pytest.mark.skipif(TORCH_VERSION < (2, 4), reason="needs torch 2.4")

@@ -5,7 +5,7 @@ import multiprocessing
 import pytest
 import torch
 from adam_support import DTYPES, Backend, check_huge_tensor, checked_step
-from toolpin_kernels import _native, _survey
+from toolpin_kernels import _survey, native_loader
 from toolpin_kernels.cpu_adam import CPUAdam, DeepSpeedCPUAdam, instruction_sets
 
 CPU = Backend("cpu", CPUAdam, "adamw_mode")
@@ -92,7 +92,7 @@ def test_a_forked_child_steps_after_the_parent_used_threads(set_threads):
     assert torch.equal(param, from_child)
 
 
-@pytest.mark.skipif(_native.TORCH_VERSION < (2, 4), reason="needs torch's stable C interface")
+@pytest.mark.skipif(native_loader.TORCH_VERSION < (2, 4), reason="needs torch's stable C interface")
 def test_the_native_survey_is_in_use_and_tells_layouts_apart():
     class Subclass(torch.nn.Parameter):
         pass
@@ -100,7 +100,7 @@ def test_the_native_survey_is_in_use_and_tells_layouts_apart():
     half = torch.zeros(4, 4, dtype=torch.float16)
     distinct = [half, half.view(torch.bfloat16), half.t(), half[:2], half.view(16), 3]
     objects = [*distinct, Subclass(half)]
-    watch = _survey.watcher(_native.load("cpu_adam"))([objects], {})
+    watch = _survey.watcher(native_loader.load("cpu_adam"))([objects], {})
     assert watch.reads_gradients
     assert watch.reads_fields
     assert not watch.read(objects)
@@ -111,7 +111,7 @@ def test_the_native_survey_is_in_use_and_tells_layouts_apart():
 
 def test_a_recipe_that_is_not_built_names_the_command():
     with pytest.raises(ImportError, match="toolpin build absent"):
-        _native.load("absent")
+        native_loader.load("absent")
 
 
 def available_bytes():

@@ -13,7 +13,7 @@ from adam_support import (
     fill_grads,
     step_together,
 )
-from toolpin_kernels import _native
+from toolpin_kernels import native_loader
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -58,7 +58,7 @@ def test_a_step_is_one_kernel_whatever_the_dtypes(gpu):
     assert "fused_adam_kernel" in work[0]
 
 
-@pytest.mark.skipif(_native.TORCH_VERSION < (2, 4), reason="needs torch's stable C interface")
+@pytest.mark.skipif(native_loader.TORCH_VERSION < (2, 4), reason="needs torch's stable C interface")
 def test_the_shortcut_follows_every_setting_and_equals_the_long_way(gpu):
     params = gpu.params(5000, 7, *[3] * 600)
     copies = clones(params)
@@ -206,5 +206,5 @@ def test_more_than_two_billion_elements(gpu):
 
 
 def test_a_gpu_without_code_names_the_flag(gpu):
-    with pytest.raises(_native.KernelError, match=r"no kernel image.*--arch \d+\.\d"):
-        _native.load("fused_adam").check(209, torch.device("cuda", 0))
+    with pytest.raises(native_loader.KernelError, match=r"no kernel image.*--arch \d+\.\d"):
+        native_loader.load("fused_adam").check(209, torch.device("cuda", 0))

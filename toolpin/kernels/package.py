@@ -14,9 +14,9 @@ from toolpin.toolchain.model import Toolchain
 
 BUILD_FILE = "build.json"
 _EXTENSION_INIT = b"""\
-from .. import _extension
+from .. import extension_loader
 
-globals().update(_extension.exports(__name__.rpartition(".")[2]))
+globals().update(extension_loader.exports(__name__.rpartition(".")[2]))
 """
 
 Contents = Mapping[str, bytes]

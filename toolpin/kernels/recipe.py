@@ -14,6 +14,8 @@ FORMAT = 1
 KINDS = ("c", "torch")
 SUFFIXES = (".cu", ".cpp", ".cc", ".cxx")
 
+_MODULES = ("bench", "native_loader", "extension_loader", "adam_reference")
+"""Those of `toolpin_kernels`. A recipe of the same name would hide one from all the others."""
 _EXAMPLES = {
     "format": str(FORMAT),
     "kind": '"torch"',
@@ -92,9 +94,10 @@ def load(folder: Path, built_in: Path) -> Recipe:
 
 
 def check_name(name: str, folder: Path) -> None:
-    if name == "bench" or name.startswith("_"):
+    if name in _MODULES or name.startswith("_"):
         raise ToolpinError(
-            f"`{folder}` cannot be a recipe: `bench` and names that start with `_` are reserved",
+            f"`{folder}` cannot be a recipe: {quoted(_MODULES)} and names that start with `_` "
+            "are reserved",
             hint="rename the folder",
         )
     if not (name.isascii() and name.isidentifier()) or keyword.iskeyword(name):

@@ -15,7 +15,7 @@
 
 namespace toolpin {
 
-// Mirrors DTYPE_CODES in _native.py.
+// Mirrors DTYPE_CODES in native_loader.py.
 enum class Dtype : uint8_t { Float32, Float16, BFloat16 };
 
 TOOLPIN_INLINE int size_of(Dtype dtype) { return dtype == Dtype::Float32 ? 4 : 2; }

@@ -1,7 +1,7 @@
 // The host side of a CUDA entry point. Include it in one source file of a library.
 //
 // Each library has its own static CUDA runtime, so an entry point selects its device itself and
-// returns its own cudaError_t, which _native.py turns into an exception.
+// returns its own cudaError_t, which native_loader.py turns into an exception.
 #pragma once
 
 #include "toolpin/api.h"
