@@ -1,6 +1,5 @@
 """Whether a wheel that somebody else has compiled can load beside the locked torch."""
 
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +10,7 @@ from packaging.specifiers import SpecifierSet
 from toolpin import toml
 from toolpin.lockfile.model import Locked
 from toolpin.network.download import file_name
-from toolpin.pypi import wheel_tags
+from toolpin.pypi import local_version, wheel_tags
 from toolpin.toolchain import pypi_names, torch_wheels
 from toolpin.toolchain.model import TorchBuild
 from toolpin.toolchain.versions import major, minor
@@ -93,15 +92,12 @@ def _against_abi(is_cxx11: bool, torch: TorchBuild) -> str | None:
 
 
 def _against_file_name(file: str, torch: TorchBuild) -> str | None:
-    """Local versions such as `+cu12torch2.5cxx11abiFALSE` and `+pt25cu124` name their torch."""
-    local = file.partition("+")[2].partition("-")[0].lower()
-    if series := re.search(r"(?:torch\.?(\d)\.|pt(\d))(\d+)", local):
-        built_for = f"{series[1] or series[2]}.{series[3]}"
-        if built_for != minor(torch.version) and (series[1] or len(series[3]) < 3):
-            return f"was built for torch {built_for}, not {torch.version}"
-    cuda, abi = re.search(r"cu\.?(1\d)", local), re.search(r"cxx11abi(true|false)", local)
-    why = _against_cuda(int(cuda[1]), torch) if cuda else None
-    return why or (_against_abi(abi[1] == "true", torch) if abi else None)
+    """The version inside a wheel may lack the local part that its name has."""
+    tags = local_version.read(file.split("-")[1], [torch, *torch_wheels.builds("linux-64")])
+    if tags.torch and minor(torch.version) not in tags.torch:
+        return f"was built for torch {' or '.join(tags.torch)}, not {torch.version}"
+    why = _against_cuda(major(tags.cuda), torch) if tags.cuda else None
+    return why or (None if tags.cxx11_abi is None else _against_abi(tags.cxx11_abi, torch))
 
 
 def _pins_torch(requires: list[str]) -> bool:
