@@ -17,6 +17,7 @@ def test_jobs_fit_memory_and_cores(memory, cores, jobs):
     ("membership", "limit_file"),
     [
         ("0::/slurm/job_7/step_0", "slurm/job_7/memory.max"),
+        ("0::/slurm/job_7/step_0", "slurm/job_7/memory.high"),
         ("5:cpu:/\n4:memory:/slurm/job_7", "memory/slurm/job_7/memory.limit_in_bytes"),
     ],
 )

@@ -23,7 +23,9 @@ def memory(cgroups: Path = _CGROUPS, own: Path = _MEMBERSHIP) -> int:
     """The bytes that this process may use: the machine's, or less under Slurm or in a container."""
     limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
     for folder in _groups("memory", cgroups, own):
-        limits += _numbers(_read(folder / "memory.max"), _read(folder / "memory.limit_in_bytes"))
+        # Above `high` the kernel kills nothing, but slows every process down.
+        names = ("max", "high", "limit_in_bytes")
+        limits += _numbers(*(_read(folder / f"memory.{name}") for name in names))
     # Slurm does not always enforce an allocation through a cgroup. It counts in MiB.
     for_each_core = [one * cores(cgroups, own) for one in _slurm("MEM_PER_CPU")]
     return min([*limits, *(one * 2**20 for one in (*_slurm("MEM_PER_NODE"), *for_each_core))])
