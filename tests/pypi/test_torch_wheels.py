@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+from support import channel as fake
 from support.index import publish, wheel
 from support.server import serve
 from support.wheels import from_pypi, publish_pypi, toolchain
@@ -57,6 +58,40 @@ def test_other_builds_and_their_companions_come_from_pytorchs_index(with_pypi, i
     with_pypi("lock", "--check")
     with_pypi("init", "--torch", "2.10", "--cuda", "12.8", "--gpu", "a100")
     assert from_pypi(with_pypi)["torchvision"] == "0.25.0"
+
+
+@pytest.mark.parametrize(
+    ("flags", "locked", "companion"),
+    [
+        (("--torch", "2.9.1", "--cuda", "12.8"), "2.9.1+cu128", "0.24.1"),
+        (("--torch", "2.14.1", "--driver", "560.35"), "2.14.1+cu126", "0.29.1+cu126"),
+    ],
+)
+def test_cuda_builds_for_arm_come_from_pytorchs_index(project, tmp_path, flags, locked, companion):
+    arm, tag = "linux-aarch64", "cp312-cp312-manylinux_2_28_aarch64"
+    public, _, build = locked.partition("+")
+    packages = [*fake.basics(platform=arm), *fake.gcc("13.3.0", arm)]
+    packages += [*fake.cuda("12.6.85", platform=arm), *fake.cuda("12.8.93", platform=arm)]
+    tools = [wheel(name, "75.0") for name in ("setuptools", "pip", "wheel")]
+    for folder, torch, version in (
+        ("simple", public, companion.partition("+")[0]),
+        (f"whl/{build}", locked, companion),
+    ):
+        vision = wheel("torchvision", version, [f"torch=={public}"], tag=tag)
+        publish(tmp_path / folder, [*tools, vision, wheel("torch", torch, tag=tag)])
+    channel = fake.Channel(tmp_path / "channel", packages)
+    with serve(tmp_path) as server:
+        project.variables["TOOLPIN_TORCH_INDEX"] = f"{server.url}/whl"
+        project.manifest.write_text(
+            f'[workspace]\nchannels = ["{channel.url}"]\nplatforms = ["{arm}"]\n\n'
+            f'[pypi-options]\nindex-url = "{server.url}/simple"\n'
+        )
+        project("init", "--torch-from", "pypi", "--platform", arm, "--gpu", "gh200", *flags)
+        project("add", "--pypi", "torchvision")
+        project("lock", "--check")
+    assert from_pypi(project)["torch"] == locked
+    for name in ("torch", "torchvision"):
+        assert f"{server.url}/whl/{build}/{name}/" in project.lock.read_text()
 
 
 def test_the_build_that_pypi_has_needs_no_other_index(with_pypi, indexes):

@@ -144,9 +144,11 @@ def _add_companions(workspace: Workspace, manifest: Draft, lock: Lock) -> None:
                 why = "which a PyPI package needs, to match the locked torch"
                 _add(manifest, name, Entry(CONDA, packages.companion(package) or "", "*"), why)
             elif tag and "+" not in version:
+                feature = tool_table.feature_name(tool_table.require_owner(manifest, name))
+                keys = ["feature", feature, "target", locked.platform, PYPI]
+                if "url" in manifest.table(manifest.data, *keys).get(package, ""):
+                    continue
                 project = Project(workspace, manifest, [], locked.platform, request)
                 python = str(locked.conda["python"].version)
                 value = torch_index.pin(project, request, package, f"{version}+{tag}", python)
-                feature = tool_table.feature_name(tool_table.require_owner(manifest, name))
-                keys = ["feature", feature, "target", locked.platform, PYPI]
                 manifest.update(keys, {package: value})

@@ -7,6 +7,7 @@ from toolpin.pixi.uv.messages import UvError
 from toolpin.pypi import wheel_tags
 from toolpin.pypi.project import Project
 from toolpin.toolchain import torch_wheels
+from toolpin.toolchain.model import ARM
 from toolpin.toolchain.request import Request
 
 VARIABLE = "TOOLPIN_TORCH_INDEX"
@@ -23,9 +24,12 @@ def pin(project: Project, request: Request, name: str, version: str, python: str
     requires that package. So the entry is the wheel's URL. No fix is known.
     """
     base = request.torch_index or os.environ.get(VARIABLE) or torch_wheels.index()
-    index = f"{base.rstrip('/')}/{version.partition('+')[2]}"
+    public, _, tag = version.partition("+")
+    index = f"{base.rstrip('/')}/{tag}"
+    # Before torch 2.10, only the folder tells which build a companion for Arm is for.
+    wanted = public if name != "torch" and project.platform == ARM else version
     try:
-        release = project.newest(f"{name}=={version}", python, index)
+        release = project.newest(f"{name}=={wanted}", python, index)
     except UvError as error:
         problem = f"has no `{name} {version}` for Python {python}"
         raise NotOnIndex(

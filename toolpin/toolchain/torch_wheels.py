@@ -8,7 +8,7 @@ from datetime import date, timedelta
 
 from toolpin import toml
 from toolpin.toolchain.arch import parse_archs
-from toolpin.toolchain.model import TorchBuild
+from toolpin.toolchain.model import ARM, TorchBuild
 from toolpin.toolchain.versions import cuda_of_tag, minor, release
 
 ON_INDEX = ("torchvision", "torchaudio")
@@ -40,11 +40,10 @@ def builds_of(version: str, platform: str) -> list[TorchBuild]:
         return []
     first, last = map(release, row["python"])
     pythons = frozenset(one for one in _data()["python"] if first <= release(one) <= last)
-    codes: dict[str | None, str] = {**row["cuda"], None: ""}
-    if platform.endswith("aarch64"):
-        codes = {next(iter(codes)): "arm", None: ""} if row.get("arm") else {None: ""}
+    codes = _data()["arm"].get(minor(version), {}) if platform == ARM else row["cuda"]
     found: list[TorchBuild] = []
-    for cuda, code in codes.items():
+    for name, code in {**codes, "cpu": ""}.items():
+        cuda = None if name == "cpu" else name
         modern = row.get("modern", [])
         is_modern = modern is True or cuda in modern
         archs = parse_archs([_data()["code"].get(code, "")])
