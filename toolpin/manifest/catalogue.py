@@ -14,7 +14,7 @@ from packaging.version import Version
 from toolpin import toml
 from toolpin.errors import ToolpinError, UsageError, did_you_mean
 from toolpin.manifest.model import Manifest, Table
-from toolpin.toolchain.arch import Arch
+from toolpin.toolchain.arch import Arch, arch_list, parse_archs
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,7 @@ class Extension:
     python: str = ""
     arch: str = ""
     arch_below: str = ""
+    arch_sets: Sequence[Sequence[Arch]] = ()
     same_cuda: bool = False
     build_requires: Sequence[str] = ()
     env: Mapping[str, str] = field(default_factory=dict)
@@ -63,6 +64,28 @@ class Extension:
     def covers(self, version: str | None) -> bool:
         """Whether the floors and the proof hold for this release."""
         return not version or SpecifierSet(self.releases).contains(version, prereleases=True)
+
+    def gpus_outside(self, target: Sequence[Arch]) -> list[Arch]:
+        """The fewest architectures that the target must drop for this extension."""
+        floor, end = Arch.parse(self.arch or "2.0"), Arch.parse(self.arch_below or "99.9")
+        within = [one for one in target if floor.capability <= one.capability < end.capability]
+        sets = ({one.capability for one in archs} for archs in self.arch_sets or [within])
+        kept = max(([one for one in within if one.capability in each] for each in sets), key=len)
+        return [one for one in target if one not in kept]
+
+    def against_gpus(self, target: Sequence[Arch]) -> str | None:
+        """Why it cannot serve these architectures."""
+        if not (outside := self.gpus_outside(target)):
+            return None
+        if self.arch_sets:
+            sets = " or else for ".join(map(arch_list, self.arch_sets))
+            return f"builds only for {sets}, and the target has {arch_list(target)}"
+        bounds = [
+            self.arch and f"{self.arch} or later",
+            self.arch_below and f"below {self.arch_below}",
+        ]
+        wanted = " and ".join(filter(None, bounds))
+        return f"needs architecture {wanted}, and the target has {arch_list(outside)}"
 
     def place(self, version: str = "") -> dict[str, str]:
         """The manifest's keys for its repository."""
@@ -113,6 +136,10 @@ _READERS: dict[str, tuple[str, Any]] = {
         lambda one: SpecifierSet(_text(one)) and one,
     ),
     "arch arch-below": ('an architecture such as `"8.0"`', lambda one: Arch.parse(_text(one)).name),
+    "arch-sets": (
+        'a list of sets such as `["8.0 8.6", "9.0"]`',
+        lambda one: [parse_archs([text]) for text in _texts(one)],
+    ),
     "aliases reads cxx-flags nvcc-flags modules": ("a list of strings", _texts),
     "requires build-requires with": (
         "a list of requirements",
@@ -131,7 +158,7 @@ def _over(base: Extension, table: Table, place: str) -> Extension:
     """`base` with the keys of `table`. Tables of variables and settings are merged."""
     values: dict[str, Any] = {}
     if table.keys() & {"git", "rev", "tag"}:  # What is known of one commit does not carry over.
-        values = {"rev": "", "tag": "", "requires": None}
+        values = {"rev": "", "tag": "", "requires": None, "arch_sets": ()}
     for key, value in table.items():
         if key not in KEYS:
             hint = did_you_mean(key, list(KEYS)) or f"the keys are {', '.join(KEYS)}"
