@@ -157,6 +157,18 @@ def test_what_is_not_proved_is_not_installed(workspace):
     assert [one["cause"] for one in report["findings"]].count("extension-not-built") == 4
 
 
+def test_ptx_is_proof_only_for_a_driver_that_runs_it(workspace):
+    package(workspace.root / "portable", 'nvcc = ["-gencode=arch=compute_90,code=compute_90"]')
+    workspace.add("./portable")
+    sources.set_entry(workspace, "portable", "launcher = false")
+    workspace("install")
+    library = elf.read_anew(str(workspace.library("portable")))
+    assert all(one.startswith("$ORIGIN") for one in (*library.rpath, *library.runpath))
+    older = '[tool.toolpin]\ndriver = "580.10"\n'
+    workspace.manifest.write_text(workspace.manifest.read_text().replace("[tool.toolpin]\n", older))
+    assert "it has only PTX for 9.0" in workspace.said("install", check=False)
+
+
 def test_cmake_goes_through_the_launcher(fresh, tmp_path):
     workspace = fresh("conda", like=tmp_path)
     workspace("init", "--gpu", "h100")

@@ -43,9 +43,7 @@ def test_a_change_is_told_and_no_change_is_not():
     assert flags.for_target([*gencode(90).split(), "a.cu"], target)[1] == []
 
 
-@pytest.mark.parametrize(
-    "given", ["--version", "-ptx -arch=sm_70 a.cu", "-gencode arch=compute_70,code=lto_70 a.cu"]
-)
+@pytest.mark.parametrize("given", ["--version", "-ptx -arch=sm_70 a.cu", "-dlink -arch=lto_70 a.o"])
 def test_other_calls_stay_as_they_are(given):
     assert flags.for_target(given.split(), parse_archs(["9.0"])) == (given.split(), [])
 

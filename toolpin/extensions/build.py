@@ -20,6 +20,7 @@ from toolpin.extensions import (
     proof,
     relocation,
     store,
+    wheel_file,
 )
 from toolpin.extensions.frontend import Frontend, Interpreter
 from toolpin.extensions.launcher import scripts
@@ -30,7 +31,7 @@ from toolpin.extensions.switches import Parallelism, switches
 from toolpin.network.download import sha256_of
 from toolpin.pixi.run import without_network
 from toolpin.toolchain import facts
-from toolpin.toolchain.arch import arch_list
+from toolpin.toolchain.arch import arch_list, merge_archs
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,8 @@ class Builder:
                 # By another path, a build folder that is kept notices another toolchain.
                 tools = self.work / f"tools-{self._environment.key}"
                 variables |= scripts.install(tools, variables, settings)
+            elif room := self._room():
+                variables["LDFLAGS"] = " ".join([variables.get("LDFLAGS", ""), *room])
             show = stack.enter_context(console.progress(f"Building `{package.name}`"))
             expected = entry.files or earlier_files or len(found.sources)
             meter = progress.Progress(show, scratch, self.log, expected, limits.jobs)
@@ -104,6 +107,10 @@ class Builder:
         self._tell(reports, time.time() - started)
         reads = inputs.of_build(package, found, {*frontend.declared, *also}, reports, wheel)
         return self._finished(wheel, found, sorted({*reads, *chosen}), len(reports), started)
+
+    def _room(self) -> list[str]:
+        """An attached environment's launcher keeps the prefix out of a library by itself."""
+        return [] if self._toolchain.attached else relocation.LINK_FLAGS
 
     def _own_folders(self) -> dict[str, str]:
         """setuptools would link whatever another toolchain has left in the package's `build/`."""
@@ -127,9 +134,8 @@ class Builder:
         caching = scripts.ccache_variables(environment.variables, environment.key, base, anew=anew)
         if ccache and self._package.is_editable:
             home = store.folder(environment.workspace.caches, environment.key, self._package)
-            caching |= scripts.also_in(
-                store.objects(home), ccache, {**environment.variables, **caching}
-            )
+            objects = store.objects(home)
+            caching |= scripts.also_in(objects, ccache, environment.variables, self.work)
         return Settings(
             compilers={},
             archs="" if entry.keep_archs else arch_list(self._toolchain.archs),
@@ -143,6 +149,7 @@ class Builder:
             scratch=scratch,
             prefix=str(environment.prefix),
             owner=os.getpid(),
+            link_flags=self._room(),
         )
 
     def _tell(self, reports: list[Report], seconds: float) -> None:
@@ -167,18 +174,20 @@ class Builder:
         members = relocation.unpack(wheel, root)
         places = (root, environment.paths.site_packages, environment.prefix, self.work)
         if [path for path in members if relocation.make_relative(path, *places)]:
-            relocation.pack(root, wheel)
+            wheel_file.pack(root, wheel)
         in_place = []
         if package.folder and package.is_editable:
             root, every = package.folder, (path for path, _ in local_files.walk(package.folder))
             in_place = [p for p in every if p.suffix == ".so" and p.stat().st_ctime >= started - 2]
-        if fault := proof.fault(environment, package, found, wheel, [*members, *in_place]):
+        code = proof.device_code(environment, made := [*members, *in_place])
+        if fault := proof.fault(environment, package, found, wheel, made, code):
             raise failure.unproved(package.name, fault, self.log)
+        if code and proof.without_native_code(self._toolchain.archs, code):
+            reads = [*reads, inputs.PTX]
         is_listed = package.entry.covers(package.version) and self._toolchain.nvcc
         listed = [*package.entry.modules] if is_listed else []
         modules = listed or proof.modules(in_place if package.is_editable else members, root)
-        values = self.values(reads)
-        code = [*map(str, proof.archs(environment, [*members, *in_place]))]
-        record = store.Record(wheel.name, sha256_of(wheel), reads, values, modules, compiled, code)
+        values, archs = self.values(reads), [*map(str, merge_archs(code))]
+        record = store.Record(wheel.name, sha256_of(wheel), reads, values, modules, compiled, archs)
         plain = (path for path in members if not local_files.IS_COMPILED(path.name))
         return Built(record, wheel, in_place, {*map(sha256_of, plain)})

@@ -12,7 +12,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from toolpin.activation.environment import Environment
-from toolpin.extensions import local_files, script
+from toolpin.extensions import local_files, proof, script
 from toolpin.extensions.launcher.settings import Report
 from toolpin.extensions.package import SourcePackage
 from toolpin.extensions.script import Script
@@ -21,6 +21,8 @@ from toolpin.network.download import sha256_of
 from toolpin.toolchain.versions import major
 
 PROCESSOR, _NUMPY = "(processor)", "(numpy)"
+PTX = "(ptx)"
+"""Read by a wheel that has passed the proof only because the target's driver runs PTX."""
 _FILE = "(file)"
 """Before the path of a file that a local package's build reads, beyond its usual inputs."""
 
@@ -51,6 +53,8 @@ def values(
     """Digests of what `reads` matches now, without the workspace's path."""
     present = {k: v for k, v in environment.variables.items() if not script.is_machines(k)}
     present[PROCESSOR] = resources.cpu_type()
+    if PTX in reads:
+        present[PTX] = str(proof.runs_ptx(environment))
     site = [str(environment.paths.site_packages)]
     for numpy in importlib.metadata.distributions(name="numpy", path=site):
         present[_NUMPY] = str(major(numpy.version))

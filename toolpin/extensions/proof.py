@@ -1,7 +1,7 @@
 """Checking built libraries from their files alone, with no GPU and no import."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,13 +14,20 @@ from toolpin.extensions.package import SourcePackage
 from toolpin.extensions.script import Script
 from toolpin.host import elf, process
 from toolpin.host.elf import TORCH_SYMBOL, Library
+from toolpin.manifest import tool_table
+from toolpin.toolchain import facts
 from toolpin.toolchain.arch import Arch, arch_list, merge_archs
 
 NO_DEVICE_CODE = "it was built without its CUDA code"
 
 
 def fault(
-    environment: Environment, package: SourcePackage, script: Script, wheel: Path, files: list[Path]
+    environment: Environment,
+    package: SourcePackage,
+    script: Script,
+    wheel: Path,
+    files: list[Path],
+    code: Set[Arch],
 ) -> str | None:
     """Why the package must not be installed. `files` are all that its build has made."""
     paths, built = environment.paths, _libraries(files)
@@ -32,7 +39,7 @@ def fault(
     if built and not (paths.cuda_home / "bin" / "cuobjdump").exists():
         console.warn(f"the toolkit has no `cuobjdump`, so `{package.name}` is not checked")
         return None
-    if not (code := archs(environment, files)):
+    if not code:
         # A package that ships its CUDA sources in place of a library compiles them at first use.
         is_deferred = not built and any(path.suffix == ".cu" for path in files)
         entry, expected = package.entry, script.has_cuda_extension and not is_deferred
@@ -41,8 +48,23 @@ def fault(
         return NO_DEVICE_CODE if expected else None
     target = environment.toolchain.archs
     if lacking := [gpu for gpu in target if not any(one.runs_on(gpu) for one in code)]:
-        return f"it has code for {arch_list(code)}, and none that runs on {arch_list(lacking)}"
+        has = arch_list(merge_archs(code))
+        return f"it has code for {has}, and none that runs on {arch_list(lacking)}"
+    if (lacking := without_native_code(target, code)) and not runs_ptx(environment):
+        return f"it has only PTX for {arch_list(lacking)}, which the target's driver is too old for"
     return None
+
+
+def without_native_code(target: Sequence[Arch], code: Set[Arch]) -> list[Arch]:
+    return [gpu for gpu in target if not any(one.runs_on(gpu) for one in code if not one.ptx)]
+
+
+def runs_ptx(environment: Environment) -> bool:
+    """A driver that is older than nvcc runs only native code. One that is not known passes."""
+    manifest, known = environment.workspace.manifest, facts.cuda(environment.toolchain.nvcc or "")
+    owner = tool_table.require_owner(manifest, environment.name)
+    driver = tool_table.request(manifest, owner).driver
+    return not driver or not known or facts.driver_is_at_least(driver, known.driver)
 
 
 def _identity_fault(wheel: Path, name: str, version: str | None) -> str | None:
@@ -58,11 +80,11 @@ def _libraries(paths: Sequence[Path]) -> list[Library]:
     return [*filter(None, (elf.read_anew(str(path)) for path in named))]
 
 
-def archs(environment: Environment, files: Sequence[Path]) -> tuple[Arch, ...]:
+def device_code(environment: Environment, files: Sequence[Path]) -> set[Arch]:
     """What the kernels were compiled for. nvcc also links empty code, which counts only alone."""
     home, built = environment.paths.cuda_home, _libraries(files)
     if not home or not (cuobjdump := home / "bin" / "cuobjdump").exists():
-        return ()
+        return set()
 
     def listed(option: str, kind: str) -> set[Arch]:
         said = b"".join(process.capture([cuobjdump, option, one.path]).stdout for one in built)
@@ -70,7 +92,7 @@ def archs(environment: Environment, files: Sequence[Path]) -> tuple[Arch, ...]:
         return {replace(Arch.parse(name), ptx=kind == "ptx") for name in names}
 
     kernels = listed("--list-text", "elf") | listed("--list-ptx", "ptx")
-    return merge_archs(kernels or listed("--list-elf", "cubin"))
+    return kernels or listed("--list-elf", "cubin")
 
 
 def _symbol_fault(built: Sequence[Library], torch_folder: Path) -> str | None:

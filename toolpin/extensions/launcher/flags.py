@@ -17,15 +17,34 @@ _ARCH_OPTIONS = (
     "-code",
     "--gpu-code",
 )
-_ONE_ARCH = {"-ptx", "--ptx", "-cubin", "--cubin", "-optix-ir", "--optix-ir", "-E", "-M", "-MM"}
+_ONE_ARCH = {
+    *("-ptx", "--ptx", "-cubin", "--cubin", "-optix-ir", "--optix-ir", "-ltoir", "--ltoir"),
+    *("-E", "-M", "-MM"),
+}
+_NO_LINK = {
+    *_ONE_ARCH,
+    *("-c", "--compile", "-dc", "--device-c", "-S", "-dlink", "--device-link"),
+    *("-lib", "--lib", "-fatbin", "--fatbin"),
+}
+_LTO = {"-dlto", "--dlink-time-opt", "-lto", "--lto"}
 _SOURCE = re.compile(r"[^-].*\.(cu|c|cc|cpp|cxx|C)").fullmatch
 _STANDARD = re.compile(r"((?:^|[\s,='\"])(?:--?std[= ])(?:c|gnu)\+\+)(\w\w)\b")
 _YEARS = {"98": 3, "0x": 11, "1y": 14, "1z": 17, "2a": 20, "2b": 23, "2c": 26}
-_FOR_HOST = ("-Xcompiler", "--compiler-options", "-Xptxas", "--ptxas-options", "-Xlinker")
+FOR_HOST = ("-Xcompiler", "--compiler-options", "-Xptxas", "--ptxas-options", "-Xlinker")
 
 
 def sources(arguments: Sequence[str]) -> list[str]:
     return [one for one in arguments if _SOURCE(one)]
+
+
+def links(arguments: Sequence[str]) -> bool:
+    """Whether this call makes a program or a shared library."""
+    has_input = sources(arguments) or "-" in arguments or _has_objects(arguments)
+    return bool(has_input) and _NO_LINK.isdisjoint(arguments)
+
+
+def _has_objects(arguments: Sequence[str]) -> bool:
+    return any(one.endswith((".o", ".a")) for one in arguments)
 
 
 def without(arguments: Sequence[str], options: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -36,7 +55,7 @@ def without(arguments: Sequence[str], options: Sequence[str]) -> tuple[list[str]
         if name in options:
             values.append(value if has_value else next(words, ""))
         else:
-            rest += [word, next(words, "")] if word in _FOR_HOST else [word]
+            rest += [word, next(words, "")] if word in FOR_HOST else [word]
     return rest, values
 
 
@@ -48,18 +67,36 @@ def without_threads(arguments: Sequence[str]) -> list[str]:
 def for_target(arguments: Sequence[str], target: Sequence[Arch]) -> Rewritten:
     """nvcc's arguments, with the target's architectures in place of the package's."""
     rest, values = without(arguments, _ARCH_OPTIONS)
-    links = any(one.endswith((".o", ".a")) for one in rest)
-    is_special = _ONE_ARCH & set(rest) or any("lto_" in one for one in values)
-    if not target or is_special or not (values or links or sources(rest)):
+    compiles, names_lto = bool(sources(rest)), any("lto_" in one for one in values)
+    # Such a link keeps intermediate code, for the program to finish when it runs.
+    is_special = _ONE_ARCH & set(rest) or (names_lto and not compiles)
+    if not target or is_special or not (values or compiles or _has_objects(rest)):
         return list(arguments), []
-    named = re.findall(r"(?:sm|compute)_(\d{2,3}[af]?)", " ".join(values))
+    named = re.findall(r"(?:sm|compute|lto)_(\d{2,3}[af]?)", " ".join(values))
     asked = merge_archs(map(Arch.parse, named))
     chosen = _chosen(asked, target)
     changes = []
     if (names := [one.name for one in chosen]) != [one.name for one in asked]:
         theirs = arch_list(asked) or " ".join(values) or "nvcc's default"
         changes.append(f"compiled for {';'.join(names)} in place of {theirs}")
+    if compiles and (names_lto or _LTO & set(rest)):
+        rest, lost = _with_lto(rest, chosen)
+        return rest, changes + lost
     return [*rest, *(flag for one in chosen for flag in one.gencode)], changes
+
+
+def _with_lto(rest: list[str], chosen: Sequence[Arch]) -> Rewritten:
+    """nvcc compiles with `-dlto` only for one `-arch`. For a list, it takes `code=lto_NN`."""
+    numbers = [one.name.replace(".", "") for one in chosen]
+    has_flag, changes = not _LTO.isdisjoint(rest), []
+    if has_flag and links(rest):
+        if len(chosen) == 1:
+            return [*rest, f"-arch=sm_{numbers[0]}"], []
+        changes.append("linked without `-dlto`, which nvcc has for only one architecture here")
+    rest = [one for one in rest if one not in _LTO] + ["-rdc=true"] * has_flag
+    # Native code too, so that a link without `-dlto` works.
+    rest += (flag for one in chosen for flag in one.gencode)
+    return [*rest, *(f"-gencode=arch=compute_{one},code=lto_{one}" for one in numbers)], changes
 
 
 def _chosen(asked: Sequence[Arch], target: Sequence[Arch]) -> tuple[Arch, ...]:

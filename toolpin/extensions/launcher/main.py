@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from toolpin.extensions.launcher import flags, standing
+from toolpin.extensions.launcher.option_files import OptionFiles
 from toolpin.extensions.launcher.settings import Report, Settings
 from toolpin.extensions.launcher.slots import Slots
 from toolpin.toolchain.arch import parse_archs
@@ -30,16 +31,21 @@ def main(settings_file: str, stand_in: str, *given: str) -> int:
     settings, variables = Settings.load(settings_file), dict(os.environ)
     compiler = settings.compilers[stand_in]
     arguments, changes = list(given), list[str]()
-    if settings.standing:
-        settings = standing.for_call(settings, settings.standing, arguments)
     if is_nvcc := os.path.basename(compiler) == "nvcc":
         before, after = (variables.pop(f"NVCC_{end}_FLAGS", "") for end in ("PREPEND", "APPEND"))
         arguments = [*shlex.split(before), *arguments, *shlex.split(after)]
+    option_files = OptionFiles(is_nvcc=is_nvcc)
+    arguments = [*option_files.expand(arguments)]
+    if settings.standing:
+        settings = standing.for_call(settings, settings.standing, arguments)
+    if is_nvcc:
         arguments = [_real(one, settings) for one in flags.without_threads(arguments)]
         arguments, changes = flags.for_target(arguments, parse_archs([settings.archs]))
     arguments, lifted = flags.with_standard(arguments, settings.standard)
     if settings.standing:
         arguments = standing.completed(settings, settings.standing, arguments, is_nvcc)
+    if flags.links(arguments):
+        arguments += settings.link_flags
     if not (sources := flags.sources(arguments)):
         os.execve(compiler, [compiler, *arguments], variables)
     if is_nvcc or not sources[0].endswith(".c"):
@@ -56,7 +62,7 @@ def main(settings_file: str, stand_in: str, *given: str) -> int:
     is_probe |= sources[0].startswith(variables.get("TMPDIR", "/tmp") + "/")
     if not code and not is_probe:
         is_native = any(re.search(r"-m(arch|cpu)=native", one) for one in arguments)
-        inputs = job.inputs(sources)
+        inputs = job.inputs([*sources, *option_files.read])
         report = Report(sources[0], is_cached, seconds, changes + lifted, is_native, inputs)
         report.send(settings.scratch)
     return code
@@ -100,6 +106,7 @@ class _Compile:
     def _use_ccache(self, ccache: str) -> None:
         self._command.insert(0, ccache)
         own = {name: self._variables[name] for name in self._variables.keys() & _CCACHE_PLACES}
+        own = own or {"CCACHE_CONFIGPATH": self._users_settings(ccache)}
         self._variables |= self._settings.ccache_variables | own
         self._variables["CCACHE_STATSLOG"] = f"{self._own}.stats"
         # ccache makes the paths in arguments relative, and takes those in variables as they are.
@@ -108,6 +115,16 @@ class _Compile:
             folders = self._variables[name].split(":")
             relative = (os.path.relpath(one) if one.startswith(base) else one for one in folders)
             self._variables[name] = ":".join(relative)
+
+    def _users_settings(self, ccache: str) -> str:
+        """A file with what ccache's own files say here. With our folder, it would not find them."""
+        shown = subprocess.run(
+            [ccache, "--show-config"], env=self._variables, stdout=subprocess.PIPE
+        ).stdout
+        lines = re.findall(rb"^\((?!default\)|environment\)).*?\) (\w+ = .*\n)", shown, re.M)
+        with open(path := f"{self._own}.conf", "wb") as file:
+            file.write(b"".join(lines).replace(b"$", b"$$"))
+        return path
 
     def run(self, changes: list[str]) -> tuple[int, bool, float]:
         """The exit code, whether ccache had the result, and the seconds that it took."""

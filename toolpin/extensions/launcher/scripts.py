@@ -67,15 +67,12 @@ def ccache_variables(
         "CCACHE_SLOPPINESS": "locale",
         **({"CCACHE_RECACHE": "1"} if anew else {}),
     }
-    if "CCACHE_DIR" in variables:
-        return ours
-    home = Path(variables.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-    config = variables.get("CCACHE_CONFIGPATH") or home / "ccache" / "ccache.conf"
-    return ours | {"CCACHE_DIR": str(folders.cache() / "ccache"), "CCACHE_CONFIGPATH": str(config)}
+    return ours | {"CCACHE_DIR": variables.get("CCACHE_DIR", str(folders.cache() / "ccache"))}
 
 
-def also_in(folder: Path, ccache: str, variables: Mapping[str, str]) -> dict[str, str]:
+def also_in(folder: Path, ccache: str, variables: Mapping[str, str], cwd: Path) -> dict[str, str]:
     """Settings under which ccache also reads and fills `folder`, ahead of the user's storage."""
-    theirs = process.capture([ccache, "--get-config", "remote_storage"], env=variables).stdout
+    command = [ccache, "--get-config", "remote_storage"]
+    theirs = process.capture(command, env=variables, cwd=cwd).stdout
     storage = f"{folder.as_uri()} {os.fsdecode(theirs)}".strip()
     return {"CCACHE_REMOTE_STORAGE": storage, "CCACHE_RESHARE": "1"}

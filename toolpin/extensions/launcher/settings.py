@@ -44,6 +44,7 @@ class Settings:
     """The process id of the toolpin that builds."""
     standing: Standing | None = None
     """With this, no toolpin builds, and each compile has a `scratch` of its own."""
+    link_flags: list[str] = field(default_factory=list)
 
     @classmethod
     def load(cls, path: str) -> "Settings":

@@ -12,22 +12,6 @@ from toolpin.extensions.launcher import flags
 from toolpin.extensions.launcher.settings import Settings, Standing
 
 _MARKS_A_PACKAGE = ("setup.py", "pyproject.toml")
-_STOP_EARLIER = {
-    "-c",
-    "-E",
-    "-S",
-    "-M",
-    "-MM",
-    "-dc",
-    "-dlink",
-    "-lib",
-    "-ptx",
-    "-cubin",
-    "-fatbin",
-    "--compile",
-    "--cubin",
-    "--ptx",
-}
 
 
 def for_call(settings: Settings, standing: Standing, arguments: list[str]) -> Settings:
@@ -70,12 +54,10 @@ def completed(settings: Settings, standing: Standing, given: list[str], is_nvcc:
     """The arguments, with the folders to search, and with no trace of the compilers' prefix."""
     for_host = (lambda flag: ["-Xcompiler", flag]) if is_nvcc else (lambda flag: [flag])
     arguments = _without_other_tools(_rejoined(given), standing.hidden)
-    is_compile = bool(flags.sources(arguments)) or "-" in arguments
-    is_link = is_compile or any(one.endswith((".o", ".a")) for one in arguments)
-    if is_compile:
+    if flags.sources(arguments) or "-" in arguments:
         arguments += (word for one in standing.headers for word in ("-isystem", one))
         arguments += for_host(f"-ffile-prefix-map={settings.prefix}=/toolchain")
-    if not is_link or _STOP_EARLIER & set(arguments):
+    if not flags.links(arguments):
         return arguments
     # Also for a program: by the one that it links first, CMake learns which folders need no rpath.
     arguments += (f"-L{one}" for one in standing.last)

@@ -1,0 +1,118 @@
+"""The launcher in front of the real nvcc, g++ and ccache, on files that compile in a moment."""
+
+import os
+import re
+import subprocess
+
+import pytest
+from support import sources
+from support.doctor import Activated
+
+from toolpin.errors import ToolpinError
+from toolpin.extensions import relocation
+from toolpin.extensions.launcher import scripts
+from toolpin.extensions.launcher.settings import Report, Settings
+from toolpin.host import elf
+
+pytestmark = pytest.mark.e2e
+
+SPLIT = {
+    "f.cu": "__device__ int f(int x) { return 2 * x; }\n",
+    "k.cu": "__device__ int f(int);\n__global__ void k(int* x) { *x = f(*x); }\n",
+}
+
+
+@pytest.fixture(scope="module")
+def real(toolpin, cuda_workspace):
+    return Activated(toolpin, cuda_workspace)
+
+
+@pytest.fixture
+def shell(real, tmp_path, monkeypatch):
+    """Run a script as a build would. Returns its output."""
+    monkeypatch.setenv("TOOLPIN_CACHE_DIR", str(tmp_path / "cache"))
+    outer = {k: v for k, v in real.variables.items() if not k.startswith(("CCACHE_", "XDG_"))}
+    outer |= {"HOME": str(tmp_path / "home"), "TMPDIR": str(tmp_path / "tmp")}
+    for name in ("scratch", "tmp"):
+        (tmp_path / name).mkdir()
+
+    def run(script, archs="9.0"):
+        settings = Settings(
+            *({}, archs, 17, [], [], 1, 1, str(real.prefix / "bin" / "ccache")),
+            *(scripts.ccache_variables(outer, "key", "", anew=False), str(tmp_path / "scratch")),
+            *(str(real.prefix), os.getpid()),
+            link_flags=relocation.LINK_FLAGS,
+        )
+        variables = outer | scripts.install(tmp_path / "tools", outer, settings)
+        done = subprocess.run(
+            ["bash", "-ec", script], cwd=tmp_path, env=variables, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("script", "archs", "is_optimized"),
+    [
+        ("$N -dc -arch=sm_80 -dlto f.cu k.cu; $N -shared -dlto f.o k.o", "8.6;9.0", True),
+        ("$N -c -arch=sm_80 -dlto f.cu k.cu; $N -shared f.o k.o", "9.0", False),
+        ("$N -dc -arch=lto_120 f.cu k.cu; $N -shared -dlto f.o k.o", "9.0", True),
+        ("$N -shared -arch=sm_80 -dlto f.cu k.cu", "9.0", True),
+        ("$N -shared -arch=sm_80 -dlto f.cu k.cu", "8.6;9.0", False),
+    ],
+)
+def test_link_time_optimization_is_for_the_target(shell, tmp_path, script, archs, is_optimized):
+    sources.write(tmp_path, SPLIT)
+    listed = shell(f"N='nvcc -Xcompiler -fPIC'; {script}; cuobjdump --list-text a.out", archs)
+    assert set(re.findall(r"_Z1kPi\.sm_(\d+)", listed)) == set(archs.replace(".", "").split(";"))
+    assert ("_Z1fi" not in listed) == is_optimized
+
+
+def test_options_files_are_rewritten_and_count_for_ccache(shell, tmp_path):
+    text = '#include "a.h"\nstatic_assert(__cplusplus >= 201703);\nint NAME;\n'
+    text += 'static_assert(sizeof(TEXT) == sizeof("a, b"));\n__global__ void k() {}\n'
+    outer = '-gencode arch=compute_35,code=sm_35 -std=c++14\n-I"my headers" -optf=inner\n'
+    sources.write(tmp_path, {"a.cu": text, "my headers/a.h": "", "outer": outer})
+    for name in ("before", "after", "before"):
+        (tmp_path / "inner").write_text(rf'-DNAME={name} "-DTEXT=\\\"a\\, b\\\""')
+        said = shell("nvcc --options-file outer -c a.cu; nm a.o; cuobjdump --list-elf a.o")
+        assert f" B {name}\n" in said
+        assert re.findall(r"sm_(\d+)", said) == ["90"]
+    reports = Report.received(str(tmp_path / "scratch"))
+    assert [one.is_cached for one in reports] == [False, False, True]
+    assert str(tmp_path / "inner") in reports[0].inputs
+
+
+def test_a_response_file_of_gxx_is_read_and_a_bad_one_is_left_to_it(shell, tmp_path):
+    text = "static_assert(__cplusplus >= 201703);\n"
+    sources.write(tmp_path, {"a b.cpp": text, "good": "-std=c++14 -c 'a b.cpp'", "loop": "@loop"})
+    said = shell("$CXX @good; ! $CXX @absent 2>&1; ! $CXX @loop 2>&1")
+    assert "@absent" in said
+    assert "too many @-files" in said
+
+
+@pytest.mark.parametrize("place", [".", "home/.ccache", "home/.config/ccache"])
+def test_each_of_ccaches_own_settings_files_applies(shell, tmp_path, place):
+    (tmp_path / "a.c").write_text("int a;\n")
+    shell("$CC -c a.c; $CC -c a.c")
+    sources.write(tmp_path, {f"{place}/ccache.conf": "namespace = for$$all\n"})
+    shell("$CC -c a.c; CCACHE_NAMESPACE='for$$all' $CC -c a.c")
+    hits = [one.is_cached for one in Report.received(str(tmp_path / "scratch"))]
+    assert hits == [False, True, False, True]
+    assert list((tmp_path / "cache" / "ccache").iterdir())
+
+
+def test_a_search_path_that_grows_keeps_every_entry_or_is_refused(shell, real, tmp_path):
+    name = "/".join(["deep"] * 100)
+    (tmp_path / name).mkdir(parents=True)
+    (tmp_path / "a.c").write_text("int a;\n")
+    link = f"-shared -fPIC a.c -Wl,-rpath,{real.prefix}/lib/more:/elsewhere -o {name}"
+    shell(f"$CC {link}/a.so; {real.variables['CC']} {link}/bypassed.so")
+    places = (tmp_path, real.prefix / "site", real.prefix, real.prefix / "work")
+    assert relocation.make_relative(tmp_path / name / "a.so", *places)
+    library, up = elf.read_anew(f"{tmp_path}/{name}/a.so"), "$ORIGIN" + "/.." * 101
+    assert {*library.rpath, *library.runpath} == {f"{up}/lib", f"{up}/lib/more", "/elsewhere"}
+    with pytest.raises(ToolpinError, match="no room for the search path"):
+        relocation.make_relative(tmp_path / name / "bypassed.so", *places)
