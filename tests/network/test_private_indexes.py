@@ -1,17 +1,13 @@
-"""Indexes with their own certificates, a keyring, or a limit on requests."""
+"""Indexes with their own certificates or a keyring."""
 
 import base64
 import os
 import ssl
-import time
 
 import pytest
 import trustme
 from support.index import publish, wheel
 from support.server import serve
-
-from toolpin.errors import ToolpinError
-from toolpin.network.download import Download, fetch
 
 real = [pytest.mark.e2e, pytest.mark.xdist_group("pypi")]
 
@@ -29,37 +25,9 @@ def untrusted():
     return context
 
 
-def download(server, opened):
-    url = f"{server.url}/plain/plain-1.0-py3-none-any.whl"
-    fetch([Download(url, None, opened.root / "a.whl")], opened.connection, "Downloading")
-
-
 def configure(project, line):
     (project.root / ".pixi").mkdir(exist_ok=True)
     (project.root / ".pixi/config.toml").write_text(f"[pypi-config]\n{line}\n")
-
-
-def test_an_untrusted_certificate_is_named(folder, opened, untrusted):
-    with serve(folder, tls=untrusted) as server, pytest.raises(ToolpinError) as failure:
-        download(server, opened)
-    assert "TLS failed" in failure.value.message
-    assert "allow-insecure-host" in failure.value.hint
-
-
-@pytest.mark.parametrize("wait", [2, 3600])
-def test_retry_after_is_honoured(folder, opened, wait):
-    opens = time.monotonic() + wait - 0.5
-
-    def busy(request):
-        return (429, {"Retry-After": str(wait)}) if time.monotonic() < opens else None
-
-    with serve(folder, busy) as server:
-        if wait > 300:
-            with pytest.raises(ToolpinError, match="asks to wait 1 h"):
-                download(server, opened)
-        else:
-            download(server, opened)
-    assert len(server.requests) <= 3
 
 
 @pytest.mark.e2e

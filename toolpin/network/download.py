@@ -15,13 +15,13 @@ from urllib.parse import unquote, urlsplit
 from rattler.package_streaming import download_to_writer
 
 from toolpin import console, files
-from toolpin.errors import ToolpinError, network_hint
-from toolpin.network import failures
-from toolpin.network.connection import ATTEMPTS, Connection, mirrors_of, timed_out, timeout
+from toolpin.errors import TRUST_HINT, ToolpinError, network_hint
+from toolpin.network.connection import ATTEMPTS, Connection, timed_out, timeout
 
 _AT_ONCE = 8
-_ATTEMPTS_WHEN_BUSY = 5
-_LONGEST_PAUSE = 300
+_ATTEMPTS_WHEN_BUSY = {"429": 12, "503": 5}
+"""By status. Their pauses add up to five minutes, and to eight seconds."""
+_LONGEST_PAUSE = 60
 _STALLED = "stalled"
 
 
@@ -138,48 +138,37 @@ class _Sink:
 
 
 class _Server:
-    """Downloads from one origin. When it asks one of them to wait, all wait."""
+    """Downloads from one origin. When it is too busy for one of them, all wait.
+
+    py-rattler's own retries ignore `Retry-After`, leave out a body that breaks off, and hide why a
+    request has failed. Its errors tell neither that header nor why a connection was not made.
+    """
 
     def __init__(self, connection: Connection, url: str) -> None:
         self._connection, self._client = connection, connection.client(url)
         self._not_before = 0.0
+        self._is_announced = False
 
     async def download(self, url: str, draft: Path) -> None:
         name, seconds, login = file_name(url), timeout(), self._connection.with_login
-        for attempt in range(1, _ATTEMPTS_WHEN_BUSY + 1):
+        for attempt in itertools.count(1):
             while (left := self._not_before - time.monotonic()) > 0:
                 await asyncio.sleep(left)
             if (reason := await self._failure(login(url), draft, seconds)) is None:
                 return
-            status = re.search(r"\b([45]\d\d) [A-Z]", reason)
-            is_busy = bool(status and status[1] in ("429", "503"))
-            is_final = bool(status and status[1] < "500" and status[1] not in ("408", "429"))
-            if is_final or attempt >= (_ATTEMPTS_WHEN_BUSY if is_busy else ATTEMPTS):
-                break
-            if is_busy:
-                self._pause(name, await self._cause(url), attempt)
+            status = found[1] if (found := re.search(r"\b([45]\d\d) [A-Z]", reason)) else ""
+            is_final = status.startswith("4") and status not in ("408", "429")
+            if is_final or attempt >= _ATTEMPTS_WHEN_BUSY.get(status, ATTEMPTS):
+                raise _given_up(name, reason, seconds, is_secure=url.startswith("https:"))
+            if status in _ATTEMPTS_WHEN_BUSY:
+                self._pause(min(0.25 * 2**attempt, _LONGEST_PAUSE))
             elif reason != _STALLED:
                 await asyncio.sleep(0.2 * attempt)
-        assert reason is not None
-        if reason == _STALLED:
-            raise timed_out(f"cannot download `{name}`: the server sent nothing for {seconds:g} s")
-        if not status and url.startswith("https:") and (tls := (await self._cause(url)).tls):
-            reason = f"TLS failed: {tls}"
-        raise ToolpinError(f"cannot download `{name}`: {reason}", hint=network_hint(reason))
 
-    async def _cause(self, url: str) -> failures.Cause:
-        asked = self._connection.with_login(mirrors_of(url, self._connection.config)[0])
-        return await asyncio.to_thread(failures.cause, self._connection, asked)
-
-    def _pause(self, name: str, cause: failures.Cause, attempt: int) -> None:
-        seconds = 0.25 * 2**attempt if cause.retry_after is None else cause.retry_after
-        if seconds > _LONGEST_PAUSE:
-            raise ToolpinError(
-                f"cannot download `{name}`: the server asks to wait {console.duration(seconds)}",
-                hint="run the command again then",
-            )
-        if cause.retry_after and self._not_before < time.monotonic():
-            console.note(f"the server is busy, and asks to wait {console.duration(seconds)}")
+    def _pause(self, seconds: float) -> None:
+        if seconds > 1 and not self._is_announced:
+            self._is_announced = True
+            console.note("the server is busy; waiting for it")
         self._not_before = max(self._not_before, time.monotonic() + seconds)
 
     async def _failure(self, url: str, draft: Path, seconds: float) -> str | None:
@@ -198,3 +187,13 @@ class _Server:
         if not failure:
             return None
         return re.sub(r" for url \(.*?\)", "", str(failure).strip().splitlines()[0])
+
+
+def _given_up(name: str, reason: str, seconds: float, *, is_secure: bool) -> ToolpinError:
+    if reason == _STALLED:
+        return timed_out(f"cannot download `{name}`: the server sent nothing for {seconds:g} s")
+    hint = network_hint(reason)
+    if is_secure and reason == "error sending request":
+        reason = "the server is out of reach, or its TLS certificate is not trusted"
+        hint = f"check your network and proxy settings; for TLS, {TRUST_HINT}"
+    return ToolpinError(f"cannot download `{name}`: {reason}", hint=hint)
