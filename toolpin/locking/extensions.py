@@ -16,7 +16,6 @@ from toolpin.manifest.catalogue import Extension
 from toolpin.manifest.model import CONDA, PYPI, Manifest
 from toolpin.manifest.specs import Entry, match_spec
 from toolpin.network.repodata import Channels
-from toolpin.toolchain.arch import Arch, arch_list
 from toolpin.toolchain.model import WHEEL_TORCH, Toolchain
 from toolpin.toolchain.refusal import Offer, Refusal
 from toolpin.toolchain.request import Request
@@ -95,7 +94,7 @@ def require_gpus(manifest: Manifest, locked: Locked) -> None:
     """Refuse this machine's own GPUs if a locked extension does not run on them."""
     toolchain = local_toolchain(manifest, locked)
     for entry, why in _missed(catalogue.of(manifest), manifest, locked, toolchain):
-        if _gpu_outside(entry, toolchain):
+        if entry.against_gpus(toolchain.archs):
             raise ToolpinError(
                 f"`{entry.name}` {why}", hint=f"name other GPUs in `{local_gpus.VARIABLE}`"
             )
@@ -111,25 +110,13 @@ def _missed(
     for entry in entries.values():
         package = locked.pypi.get(entry.name) or locked.conda.get(entry.conda or entry.name)
         if package and entry.covers(str(package.version or "")):
+            if entry.name not in sources:  # Somebody else may have built it in another way.
+                entry = replace(entry, arch_sets=())
             toolchain = given or toolchain_of(manifest, locked)
             # A framework compiles when it is first used.
             why = _unmet(entry, toolchain) if entry.name in sources or entry.with_ else None
-            if why := why or _gpu_outside(entry, toolchain):
+            if why := why or entry.against_gpus(toolchain.archs):
                 yield entry, why
-
-
-def _outside(entry: Extension, toolchain: Toolchain) -> list[Arch]:
-    floor, end = Arch.parse(entry.arch or "2.0"), Arch.parse(entry.arch_below or "99.9")
-    return [a for a in toolchain.archs if not floor.capability <= a.capability < end.capability]
-
-
-def _gpu_outside(entry: Extension, toolchain: Toolchain) -> str | None:
-    bounds = [
-        entry.arch and f"{entry.arch} or later",
-        entry.arch_below and f"below {entry.arch_below}",
-    ]
-    wanted, others = " and ".join(filter(None, bounds)), arch_list(_outside(entry, toolchain))
-    return others and f"needs architecture {wanted}, and the target has {others}"
 
 
 def _unmet(entry: Extension, toolchain: Toolchain) -> str | None:
@@ -168,7 +155,9 @@ def _refusal(
         )
     flag = tool_table.environment_flag(owner)
     if not _unmet(entry, toolchain):
-        left = tuple(one for one in toolchain.archs if one not in _outside(entry, toolchain))
+        left = tuple(
+            one for one in toolchain.archs if one not in entry.gpus_outside(toolchain.archs)
+        )
         if not left:
             return ToolpinError(message, hint="leave it out: it does not run on that GPU")
         return Refusal(message, Offer(Request(arch=left), "{} drops that GPU"), arguments=flag)
