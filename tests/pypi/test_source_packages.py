@@ -3,9 +3,9 @@
 import subprocess
 
 import pytest
-from support.index import sdist, wheel
+from support.index import publish, sdist, wheel
 from support.server import serve
-from support.wheels import from_pypi
+from support.wheels import follow, from_pypi, toolchain
 
 from toolpin.pypi import metadata
 
@@ -85,3 +85,98 @@ def test_a_setup_script_is_believed_only_where_it_is_constant(tmp_path, body, re
     (tmp_path / "setup.py").write_text(body)
     found = metadata.of_source(tmp_path)
     assert (found and found.requires) == requires
+
+
+LISTED = {
+    "pyproject.toml": '[project]\nname = "ext"\nversion = "1"\ndynamic = ["dependencies"]\n'
+    '[tool.setuptools.dynamic]\ndependencies = {file = ["needs.in"]}\n',
+    "needs.in": "plain\n",
+}
+CONSTANT = {
+    "setup.py": SETUP.replace('"plain<2"', '"plain"'),
+    "PKG-INFO": "Metadata-Version: 2.1\nName: ext\nVersion: 1.0\nRequires-Dist: plain\n",
+}
+
+
+def local(project, files):
+    (folder := project.root / "ext").mkdir()
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    return folder
+
+
+def test_requirements_that_pixi_rewrites_leave_the_lock_up_to_date(with_pypi):
+    needs = [
+        "Plain[B_c, a] (<3.0.0, >=1.0, !=1.5.*)",
+        "left_pad~=1.0; python_version>'3.6' and platform_system != 'Windows'",
+        "gone; python_version < '3' or os_name == 'nt'",
+    ]
+    extras = {"Some_More": ["tokens; '3.7' <= python_version"], "all": ["tokens", "ext[some-more]"]}
+    arguments = f"name='ext', install_requires={needs!r}, extras_require={extras!r}"
+    local(with_pypi, {"setup.py": f"from setuptools import setup\nsetup({arguments})"})
+    with_pypi.adopt("torch\n./ext\n")
+    with_pypi("lock", "--check")
+
+
+def script(requires):
+    return (
+        "import contextlib, os, sys\nwith contextlib.suppress(ImportError): import torch\n"
+        "from setuptools import setup\n"
+        f"setup(name='ext', version='1.0', install_requires={requires})\n"
+    )
+
+
+@pytest.fixture
+def beside_python(with_python, tmp_path):
+    """Makes a workspace with a real Python, whose index has these source archives too."""
+    publish(folder := tmp_path / "index", [wheel("plain", one) for one in ("1.0", "2.0")])
+
+    def make(*files):
+        publish(folder, files)
+        return with_python(server)
+
+    with serve(folder) as server:
+        yield make
+
+
+@pytest.mark.e2e
+@pytest.mark.xdist_group("pypi")
+def test_lock_asks_a_folders_script_again(beside_python):
+    project = beside_python()
+    folder = local(project, {"setup.py": script("open('../needs').readlines()")})
+    for bound, version in (("", "2.0"), ("<2", "1.0")):
+        (folder.parent / "needs").write_text(f"plain{bound}")
+        project(*(["lock"] if bound else ["add", "./ext"]))
+        assert from_pypi(project)["plain"] == version
+    assert "No package changed" in project("lock").stderr
+
+
+@pytest.mark.e2e
+@pytest.mark.xdist_group("pypi")
+def test_a_scripts_answer_counts_only_where_it_would_be_the_same(beside_python):
+    found = "[n.split('-')[1] for n in os.listdir(sys.prefix + '/conda-meta') if 'pytorch-' in n]"
+    requires = f"['torch==' + {found}[0], 'plain' + os.environ.get('PLAIN_BOUND', '')]"
+    project = beside_python(sdist("ext", "1.0", {"setup.py": script(requires)}))
+
+    def add(**variables):
+        said = project("add", "--pypi", "ext", env=variables).stderr
+        facts = "installs torch" in " ".join(said.split()), from_pypi(project)["plain"]
+        assert f"- torch=={toolchain(project)['torch']}\n" in project.lock.read_text()
+        project("remove", "ext")
+        return facts
+
+    assert add(PLAIN_BOUND="<2") == (True, "1.0")
+    assert add() == (True, "2.0")
+    assert add() == (False, "2.0")
+    assert add(PLAIN_BOUND="<2") == (True, "1.0")
+    project("init", "--torch", "2.5")
+    assert add() == (True, "2.0")
+
+
+@pytest.mark.e2e
+@pytest.mark.xdist_group("pypi")
+def test_a_script_that_wants_another_torch_is_offered_it(beside_python):
+    project = beside_python()
+    local(project, {"setup.py": script("['torch' + '<2.6']")})
+    follow(project, project.refuses("add", "./ext"))
+    assert toolchain(project)["torch"] == "2.5.1"

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from toolpin import console, files
+from toolpin import console, files, variables
 from toolpin.errors import ToolpinError, UsageError, did_you_mean
+from toolpin.host import detect
 from toolpin.lockfile import changes, conflicts
 from toolpin.lockfile.changes import Change
 from toolpin.lockfile.check import request_mismatch, require_valid, toolchain_of
@@ -25,6 +26,7 @@ from toolpin.manifest.model import DEFAULT, Manifest
 from toolpin.manifest.specs import Entry, conda_entry, is_python_place, pypi_entry
 from toolpin.network.repodata import channel
 from toolpin.pixi.messages import PixiError
+from toolpin.pypi import local_packages
 from toolpin.toolchain import packages
 from toolpin.toolchain.model import ATTACHED_TORCH
 from toolpin.toolchain.refusal import Refusal
@@ -177,7 +179,16 @@ def lock(workspace: Workspace, environment: str | None, dry_run: bool) -> list[C
             held = choose.locked_toolchains(saved, workspace.lock, owner)
             request = tool_table.request(saved, owner)
             choose.pin(workspace, draft, owner, request, held, tool_table.frameworks(saved, owner))
-    return _apply(workspace, draft, dry_run=dry_run)
+    return _apply(workspace, draft, _asking_scripts(workspace), dry_run=dry_run)
+
+
+def _asking_scripts(workspace: Workspace) -> Update | None:
+    """Has the local packages' build scripts tell their requirements again, where they can run."""
+    found = local_packages.with_scripts(workspace.root, workspace.lock) if workspace.lock else []
+    is_here = {locked.platform for locked, _ in found} == {detect.conda_platform()}
+    if not is_here or variables.turning_on("offline"):
+        return None
+    return Update([name for _, name in found])
 
 
 def check(workspace: Workspace, environment: str | None) -> None:

@@ -6,6 +6,7 @@ import importlib.metadata
 import re
 import zipfile
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,12 @@ from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from toolpin import toml
+from toolpin import files, toml
 from toolpin.errors import ToolpinError
 from toolpin.pixi.uv.model import Metadata
 
 _SETUP_KEYS = ("name", "install_requires", "extras_require", "python_requires")
+_PROJECT_KEYS = ("dependencies", "optional-dependencies")
 _UNKNOWN = object()
 
 
@@ -38,30 +40,63 @@ def of_info(info: Any) -> Metadata:
 
 
 def of_source(folder: Path) -> Metadata | None:
-    """The metadata of a source tree, if its files state it."""
-    pyproject = folder / "pyproject.toml"
-    project = toml.read(pyproject).get("project", {}) if pyproject.is_file() else {}
-    dynamic = set(project.get("dynamic", ()))
-    released = of_info(folder) if (folder / "PKG-INFO").is_file() else None
-    if "name" in project and not dynamic & {"dependencies", "optional-dependencies"}:
-        version = released.version if released else project.get("version")
-        requires = _with_extras(
-            project.get("dependencies", ()), project.get("optional-dependencies")
-        )
-        name = canonicalize_name(project["name"])
-        return Metadata(name, version and str(version), requires, project.get("requires-python"))
-    if released and released.requires:
+    """The metadata of a source tree that nobody edits, if its files state it."""
+    if not (folder / "PKG-INFO").is_file():
+        return of_folder(folder)
+    released = of_info(folder)
+    if stated := _of_project(folder):
+        return replace(stated, version=released.version)
+    if released.requires:
         return released
-    # Only in a release: in a checkout, an `.egg-info` may be left from other sources.
-    for egg in (
-        sorted([*folder.glob("*.egg-info"), *folder.glob("*/*.egg-info")]) if released else ()
-    ):
-        if (egg / "PKG-INFO").is_file() and (found := of_info(egg)).name == released.name:  # type: ignore[union-attr]
+    for egg in sorted([*folder.glob("*.egg-info"), *folder.glob("*/*.egg-info")]):
+        if (egg / "PKG-INFO").is_file() and (found := of_info(egg)).name == released.name:
             return found
-    return None if project else _of_setup(folder, released)
+    stated = of_folder(folder)
+    return stated and replace(stated, version=released.version)
 
 
-def _of_setup(folder: Path, released: Metadata | None) -> Metadata | None:
+def of_folder(folder: Path) -> Metadata | None:
+    """From the files that people edit. A `PKG-INFO` or an `.egg-info` may be older than those."""
+    return _of_project(folder) if "project" in _pyproject(folder) else _of_setup(folder)
+
+
+def is_static(folder: Path) -> bool:
+    """Whether its `pyproject.toml` lists all its requirements."""
+    project = _pyproject(folder).get("project", {})
+    return "name" in project and not set(project.get("dynamic", ())) & set(_PROJECT_KEYS)
+
+
+def _pyproject(folder: Path) -> dict[str, Any]:
+    return toml.read(path) if (path := folder / "pyproject.toml").is_file() else {}
+
+
+def _of_project(folder: Path) -> Metadata | None:
+    data = _pyproject(folder)
+    if "name" not in (project := data.get("project", {})):
+        return None
+    plain, extras = map(project.get, _PROJECT_KEYS)
+    if not is_static(folder):
+        named = data.get("tool", {}).get("setuptools", {}).get("dynamic", {})
+        try:
+            if "dependencies" in project["dynamic"]:
+                plain = _lines(folder, named["dependencies"])
+            if "optional-dependencies" in project["dynamic"]:
+                extras = {k: _lines(folder, v) for k, v in named["optional-dependencies"].items()}
+        except (KeyError, TypeError, OSError):
+            return None
+    version, requires = project.get("version"), _with_extras(plain or (), extras)
+    name = canonicalize_name(project["name"])
+    return Metadata(name, version and str(version), requires, project.get("requires-python"))
+
+
+def _lines(folder: Path, directive: Mapping[str, Any]) -> list[str]:
+    """Those of the files that setuptools' `{file = ...}` names."""
+    names = [directive["file"]] if isinstance(directive["file"], str) else directive["file"]
+    texts = (files.decode((folder / name).read_bytes(), folder / name) for name in names)
+    return [line for text in texts for line in text.splitlines()]
+
+
+def _of_setup(folder: Path) -> Metadata | None:
     config = configparser.ConfigParser(interpolation=None, strict=False)
     try:
         config.read(folder / "setup.cfg", "utf-8-sig")
@@ -72,7 +107,7 @@ def _of_setup(folder: Path, released: Metadata | None) -> Metadata | None:
         return None
     if _UNKNOWN in map(values.get, _SETUP_KEYS) or not isinstance(values.get("name"), str):
         return None
-    version = released.version if released else values.get("version", "0.0.0")
+    version = values.get("version", "0.0.0")
     requires = _with_extras(values.get("install_requires") or (), values.get("extras_require"))
     version = None if version is _UNKNOWN else str(version)
     return Metadata(

@@ -1,6 +1,7 @@
 """Resolving an environment's PyPI requirements, for one Python and one torch."""
 
 import functools
+import json
 import os
 import sys
 from collections import Counter
@@ -16,8 +17,8 @@ from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from toolpin.errors import ToolpinError
-from toolpin.manifest import pypi_requirements
-from toolpin.manifest.model import Manifest
+from toolpin.manifest import pypi_requirements, tool_table
+from toolpin.manifest.model import CONDA, PYPI, Manifest
 from toolpin.manifest.pypi_requirements import Wanted
 from toolpin.pixi.uv import cache as uv_cache
 from toolpin.pixi.uv import settings as uv_settings
@@ -77,6 +78,8 @@ class Project:
         self._commits = dict(one.split("#", 1) for one in locked if one.startswith("git+"))
         self._places: dict[str, tuple[Metadata, File]] = {}
         self._guessed: list[Metadata] = []
+        self.toolchain: str | None = _toolchain(manifest, features, platform)
+        """Stands for the pinned torch and Python. Whoever chooses others sets it to `None`."""
 
     @functools.cached_property
     def settings(self) -> dict[str, Any]:
@@ -84,7 +87,7 @@ class Project:
 
     @functools.cached_property
     def sources(self) -> SourcePackages:
-        return SourcePackages(self.workspace, self.settings)
+        return SourcePackages(self.workspace, self.settings, self.toolchain)
 
     def forget_guesses(self) -> None:
         """Call this once the packages in `sources.unread` have told their metadata."""
@@ -117,7 +120,7 @@ class Project:
         )
         read, only_wheels, most = Counter[str](), [*terms.only_wheels], _MOST_SOURCE_RELEASES
         while True:
-            known = [*self.sources.known_releases(), *self._guessed]
+            known = [*dict.fromkeys([*self.sources.known_releases(), *self._guessed])]
             query = replace(query, known=known, settings=self._settings(only_wheels))
             try:
                 releases = self.workspace.uv.resolve(query, is_repeat=is_repeat)
@@ -130,7 +133,7 @@ class Project:
                     raise _with_reasons(error, terms) from None
                 if not (found := self.sources.of_release(*unbuilt)):
                     raise
-                self._guessed += [found] if found.name in self.sources.unread else []
+                self._guessed.append(found)
                 read[found.name] += 1
                 only_wheels += [found.name] if read[found.name] >= most else []
             else:
@@ -258,6 +261,15 @@ def end_of(request: Request) -> datetime | None:
     if not request.as_of:
         return None
     return datetime.combine(date.fromisoformat(request.as_of), time(), timezone.utc) + timedelta(1)
+
+
+def _toolchain(manifest: Manifest, features: Sequence[str], platform: str) -> str:
+    ours = [
+        one for one in map(tool_table.feature_name, tool_table.owners(manifest)) if one in features
+    ]
+    parts = ((CONDA, "python"), (CONDA, "pytorch"), (PYPI, "torch"))
+    pins = [manifest.dependencies(one, platform, kind).get(n) for one in ours for kind, n in parts]
+    return json.dumps([platform, pins], sort_keys=True, default=str)
 
 
 def _from_oldest(found: Metadata | None) -> str:

@@ -1,9 +1,13 @@
 """Learning what a package requires when no index tells: a folder, a repository, an archive."""
 
+import fnmatch
+import functools
 import hashlib
 import json
 import os
+import sys
 import tempfile
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +17,8 @@ from toolpin import console, files
 from toolpin.errors import BuildFailed, ToolpinError
 from toolpin.extensions import failure, sources
 from toolpin.extensions.frontend import Frontend, Interpreter
-from toolpin.host import clean_env
+from toolpin.extensions.script import Script
+from toolpin.host import clean_env, detect
 from toolpin.manifest import catalogue
 from toolpin.manifest.model import Table
 from toolpin.network import download
@@ -23,34 +28,46 @@ from toolpin.pixi.uv.model import File, Metadata
 from toolpin.pypi import metadata
 from toolpin.workspace.model import Workspace
 
-_DESCRIBING = ("setup.*", "pyproject.toml", "*requirements*.txt", "requirements/*.txt", "[vV]*.txt")
-"""The files from which a build script usually takes a package's metadata."""
+_ALONE = f"Python {sys.version_info[:2]} on {detect.conda_platform()}"
+"""What a build script finds under toolpin's own Python."""
 
 
 @dataclass(frozen=True)
 class SourceTree:
     name: str
     folder: Path
-    identity: str
-    """Changes when the package's metadata may have."""
+    identity: str | None
+    """Stands for its content. A local folder has none: its script may read any file."""
     version: str | None = None
     """For a release on an index."""
 
 
-class SourcePackages:
-    """Metadata is kept on disk, so that each package is read once."""
+@functools.cache
+def _answers(workspace: Workspace) -> dict[SourceTree, dict[str, Metadata]]:
+    """What the build scripts have told during this command, by what they ran beside."""
+    return {}
 
-    def __init__(self, workspace: Workspace, settings: dict[str, Any]) -> None:
+
+class SourcePackages:
+    """A build script's answer counts only beside the same torch and Python.
+
+    `toolchain` stands for those of the environment. It is `None` while they are being chosen.
+    """
+
+    def __init__(
+        self, workspace: Workspace, settings: dict[str, Any], toolchain: str | None = None
+    ) -> None:
         self._workspace, self._settings = workspace, settings
         self._entries = catalogue.of(workspace.manifest)
-        indexes = repr([settings.get(key) for key in ("index-url", "extra-index-url")])
-        self._home = workspace.uv.cache / "metadata-v1"
-        self._releases = self._home / hashlib.sha256(indexes.encode()).hexdigest()[:16]
+        self._toolchain = toolchain
+        self._indexes = [settings.get(key) for key in ("index-url", "extra-index-url")]
+        self._home = workspace.uv.cache / "metadata-v2"
         self.unread: dict[str, SourceTree] = {}
         """Those that only tell their metadata beside torch. For now they require nothing."""
 
     def known_releases(self) -> list[Metadata]:
-        return [*filter(None, map(_load, sorted(self._releases.glob("*.json"))))]
+        folders = (self._folder(one, self._indexes) for one in (_ALONE, self._toolchain) if one)
+        return [*filter(None, (_load(p) for one in folders for p in sorted(one.glob("*.json"))))]
 
     def of_release(self, name: str, version: str) -> Metadata | None:
         """For a release without a wheel, whose archive uv has just unpacked."""
@@ -82,7 +99,7 @@ class SourcePackages:
                     hint="correct the path",
                 )
             if path.is_dir():
-                return self._read(SourceTree(name, path, _identity(path))), File(location, {})
+                return self._read(SourceTree(name, path.resolve(), None)), File(location, {})
         else:
             location, path = f"direct+{place['url']}", self._downloaded(place["url"])
         file = File(location, {"sha256": (digest := download.sha256_of(path))})
@@ -100,25 +117,42 @@ class SourcePackages:
             download.fetch(work, self._workspace.connection, f"Downloading {path.name}")
         return path
 
-    def _path(self, tree: SourceTree) -> Path:
+    def _folder(self, beside: str, indexes: object) -> Path:
+        return self._home / hashlib.sha256(repr([beside, indexes]).encode()).hexdigest()[:16]
+
+    def _path(self, tree: SourceTree, beside: str) -> Path | None:
+        if not tree.identity:
+            return None
         name = hashlib.sha256(tree.identity.encode()).hexdigest()[:32]
-        return (self._releases if tree.version else self._home) / f"{name}.json"
+        return self._folder(beside, tree.version and self._indexes) / f"{name}.json"
 
     def _read(self, tree: SourceTree) -> Metadata:
-        if found := _load(self._path(tree)):
-            return found
-        found = metadata.of_source(tree.folder)
-        # A lock has no version for a folder, and needs one for everything else.
-        if found and (found.version or tree.version or tree.identity.startswith("/")):
-            return self._keep(tree, found)
-        if tree not in self.unread.values() and (found := self._ask_alone(tree)):
+        told = _answers(self._workspace).get(tree, {})
+        for beside in filter(None, (_ALONE, self._toolchain)):
+            if found := told.get(beside) or _load(self._path(tree, beside)):
+                return found
+        if not tree.identity:
+            found = metadata.of_folder(tree.folder)
+        elif found := metadata.of_source(tree.folder):
+            # A lock needs a version for all but a folder.
+            found = self._keep(tree, found, _ALONE) if found.version or tree.version else None
+        if not found and not told and tree not in self.unread.values():
+            found = self._ask_alone(tree)
+        if found:
             return found
         self.unread[tree.name] = tree
+        if told and not self._toolchain:  # So that the advice after a clash can follow it.
+            return [*told.values()][-1]
         return Metadata(tree.name, tree.version)
 
-    def _keep(self, tree: SourceTree, found: Metadata) -> Metadata:
+    def _keep(
+        self, tree: SourceTree, found: Metadata, beside: str, reads: Iterable[str] = ()
+    ) -> Metadata:
+        """An answer that the variables in `reads` may have shaped is not for later commands."""
         found = replace(found, name=tree.name, version=tree.version) if tree.version else found
-        files.write(self._path(tree), json.dumps(asdict(found)))
+        _answers(self._workspace).setdefault(tree, {})[beside] = found
+        if (path := self._path(tree, beside)) and not _any_is_set(reads):
+            files.write(path, json.dumps({**asdict(found), "reads": [*reads]}))
         return found
 
     def _ask_alone(self, tree: SourceTree) -> Metadata | None:
@@ -132,16 +166,23 @@ class SourcePackages:
             return None
         alone = Interpreter(uv.empty_python(), None, {}, variables, uv, lambda: self._settings)
         try:
-            return self.ask(tree, alone, also=["wheel", "setuptools<82"])
+            return self._ask(tree, alone, ["wheel", "setuptools<82"], _ALONE)
         except ToolpinError:
             return None
 
-    def ask(self, tree: SourceTree, interpreter: Interpreter, also: list[str]) -> Metadata:
-        """Run the package's build backend for its metadata."""
+    def ask(self, tree: SourceTree, interpreter: Interpreter, also: list[str]) -> None:
+        """Run the package's build backend for its metadata, in an environment of the toolchain."""
+        assert self._toolchain
+        self._ask(tree, interpreter, also, self._toolchain)
+
+    def _ask(
+        self, tree: SourceTree, interpreter: Interpreter, also: list[str], beside: str
+    ) -> Metadata:
         with tempfile.TemporaryDirectory() as name, console.progress(f"Reading {tree.name}"):
             try:
                 frontend = Frontend(tree.folder, interpreter, Path(name), Path(name, "log"))
-                return self._keep(tree, metadata.of_info(frontend.metadata(also)))
+                found = metadata.of_info(frontend.metadata(also))
+                return self._keep(tree, found, beside, Script(tree.folder).variables)
             except BuildFailed as error:
                 raise BuildFailed(
                     f"the build script of `{tree.name}` fails before it tells what it requires"
@@ -157,15 +198,16 @@ def git_location(place: Table) -> str:
     return f"git+{place['git']}{'?' if query else ''}{urlencode(query)}"
 
 
-def _identity(folder: Path) -> str:
-    paths = sorted(path for pattern in _DESCRIBING for path in folder.glob(pattern))
-    digests = [download.sha256_of(path) for path in paths if path.is_file()]
-    return f"{folder.resolve()} {digests}"
+def _any_is_set(patterns: Iterable[str]) -> bool:
+    variables = clean_env.scrub(os.environ)
+    return any(fnmatch.filter(variables, one) for one in patterns)
 
 
-def _load(path: Path) -> Metadata | None:
+def _load(path: Path | None) -> Metadata | None:
     try:
-        values = json.loads(path.read_bytes())
+        values = json.loads(path.read_bytes()) if path else {}
+        if _any_is_set(values.pop("reads")):
+            return None
         return Metadata(**values | {"requires": tuple(values["requires"])})
     except (OSError, ValueError, TypeError, KeyError):
         return None

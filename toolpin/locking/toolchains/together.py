@@ -64,6 +64,7 @@ class _Chooser:
         ours = [Wanted.of_entry(n, pins[n], manifest.path) for n in pins if n in PINNED]
         self.project.wanted = [one for one in self.project.wanted if one not in ours]
         self.project.glibc = request.target(platform).glibc or ""
+        self.project.toolchain = None
         self.provided: list[Metadata] = []
 
     def choose(self) -> Choice:
