@@ -1,5 +1,6 @@
 """Source packages with no compiled code. Each writes a line to a counter when it is built."""
 
+import hashlib
 import json
 import os
 import re
@@ -155,6 +156,53 @@ def test_build_variables_are_part_of_the_key(workspace, tmp_path):
     assert (workspace.imports("switched", cwd=other), workspace.built()) == ("fast", [])
     sources.set_entry(workspace, "switched", 'env = { SWITCHED_MODE = "for {sms}" }')
     assert workspace.imports("switched") == "for 90"
+
+
+def stored_text(workspace):
+    return " ".join(f"{one} {one.read_text()}" for one in workspace.store.rglob("record.json"))
+
+
+@pytest.mark.parametrize(
+    ("activation", "shell", "is_shared"),
+    [
+        ("", {"SWITCHED_MODE": "hunter2"}, False),
+        ('scripts = ["env.sh"]', {}, False),
+        ('env = { SWITCHED_MODE = "${WORD:?}" }', {"WORD": "hunter2"}, False),
+        ('env = { SWITCHED_MODE = "$(cut -d= -f2 $PIXI_PROJECT_ROOT/env.sh)" }', {}, False),
+        ('env = { SWITCHED_MODE = "fast in $CONDA_PREFIX" }', {}, True),
+        ("", {"SWITCHED_MODE": "1"}, True),
+    ],
+)
+def test_nobody_else_can_test_a_guess_at_a_private_value(
+    workspace, tmp_path, activation, shell, is_shared
+):
+    """Another user with the very same value gets another digest, and so another build."""
+    (workspace.root / "env.sh").write_text("export SWITCHED_MODE=hunter2\n")
+    workspace.edit("[tasks]", f"[activation]\n{activation}\n[tasks]")
+    workspace("add", "--pypi", "switched")
+    for user in ("one", "two"):
+        shutil.rmtree(workspace.root / ".pixi/envs/default/var/toolpin", ignore_errors=True)
+        workspace("install", env=shell | {"XDG_DATA_HOME": tmp_path / user})
+    assert len(workspace.built()) == (1 if is_shared else 2)
+    assert hashlib.sha256(b"hunter2").hexdigest()[:16] not in stored_text(workspace)
+
+
+def test_a_record_with_a_plain_digest_is_used_and_loses_it(workspace):
+    workspace("add", "--pypi", "switched")
+    workspace("install", env=(shell := {"SWITCHED_MODE": "hunter2"}))
+    [path], plain = (
+        workspace.store.rglob("record.json"),
+        hashlib.sha256(b"hunter2").hexdigest()[:16],
+    )
+    path.write_text(re.sub(r'("SWITCHED_MODE": ")\w+', rf"\g<1>{plain}", path.read_text()))
+    path.parent.rename(path.parent.with_name("0123456789abcdef"))
+    assert plain in stored_text(workspace)
+    shutil.rmtree(workspace.root / ".pixi/envs/default/var/toolpin")
+    assert (workspace.imports("switched", env=shell), workspace.built()) == (
+        "hunter2",
+        ["switched"],
+    )
+    assert plain not in stored_text(workspace)
 
 
 def test_no_script_downloads_a_wheel(workspace, index):

@@ -54,8 +54,8 @@ class Builder:
         self.work = environment.state / "extensions" / package.name
         self.log = environment.state / "logs" / f"{package.name}.log"
 
-    def values(self, reads: Sequence[str]) -> dict[str, str]:
-        return inputs.values(self._environment, self._package, reads)
+    def values(self, reads: Sequence[str], *, all_plain: bool = False) -> dict[str, str]:
+        return inputs.values(self._environment, self._package, reads, all_plain=all_plain)
 
     def clear(self) -> None:
         if self.work.exists():

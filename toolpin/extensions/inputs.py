@@ -4,13 +4,13 @@ Which of them count is known only after a build. So a build records that list, a
 """
 
 import fnmatch
-import hashlib
 import importlib.metadata
 import os
 import zipfile
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from toolpin.activation import digests
 from toolpin.activation.environment import Environment
 from toolpin.extensions import local_files, proof, script
 from toolpin.extensions.launcher.settings import Report
@@ -48,9 +48,12 @@ def of_build(
 
 
 def values(
-    environment: Environment, package: SourcePackage, reads: Sequence[str]
+    environment: Environment, package: SourcePackage, reads: Sequence[str], *, all_plain: bool
 ) -> dict[str, str]:
-    """Digests of what `reads` matches now, without the workspace's path."""
+    """Digests of what `reads` matches now, without the workspace's path.
+
+    `all_plain` gives those that earlier releases have recorded. They must not be stored.
+    """
     present = {k: v for k, v in environment.variables.items() if not script.is_machines(k)}
     present[PROCESSOR] = resources.cpu_type()
     if PTX in reads:
@@ -62,7 +65,9 @@ def values(
     for name in {name for one in reads for name in fnmatch.filter(present, one)}:
         text = present[name].replace(str(environment.prefix), "$CONDA_PREFIX")
         text = text.replace(str(environment.workspace.root), "$PIXI_PROJECT_ROOT")
-        found[name] = hashlib.sha256(os.fsencode(text)).hexdigest()[:16]
+        is_variable = name in environment.variables
+        is_plain = all_plain or not is_variable or digests.is_public(environment, name)
+        found[name] = digests.plain(text) if is_plain else digests.private(text)
     more = more_files(package, reads).items()
     return found | {name: sha256_of(path)[:16] for name, path in more if path.is_file()}
 

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Collection
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -163,7 +164,7 @@ class SourceInstall:
         """The wheel, and the package with the files that its build has added."""
         home = self._home(one)
         with nullcontext() if one.is_editable else Mutex.EXTENSION.at(home / "lock"):
-            if not anew and (found := store.find(home, builder.values)):
+            if not anew and (found := _from_store(home, builder)):
                 console.say(f"From the cache: `{one.name}`")
                 return Built(*found), one
             builder.clear()
@@ -189,6 +190,19 @@ class SourceInstall:
             raise ToolpinError(f"`{one.location}` does not exist", hint="restore it")
         pypi_files.obtain(self._workspace.connection, own, offline=self._offline)
         return sources.unpack(own[0].path, work / "source") / one.subdirectory
+
+
+def _from_store(home: Path, builder: Builder) -> tuple[store.Record, Path] | None:
+    """An entry with plain digests of private values is stored again without them."""
+    if found := store.find(home, builder.values):
+        return found
+    if not (old := store.find(home, partial(builder.values, all_plain=True))):
+        return None
+    record, wheel = old
+    store.keep(home, replace(record, values=builder.values(record.reads)), wheel)
+    if found := store.find(home, builder.values):
+        shutil.rmtree(wheel.parent, ignore_errors=True)
+    return found or old
 
 
 def _watched(one: SourcePackage) -> Stamps:
