@@ -48,8 +48,8 @@ class Tree:
                         waiting.append(f"{path}/")
 
     def _is_own(self, path: str) -> bool:
-        if re.fullmatch(f"{_SITE}/{built_kernels.NAME}", path):
-            return (self.prefix / path / built_kernels.KEY_FILE).is_file()
+        if found := re.fullmatch(rf"({_SITE}/{built_kernels.NAME})(-[^/]+\.dist-info)?", path):
+            return (self.prefix / found[1] / built_kernels.KEY_FILE).is_file()
         return path == str(layout.state(Path()))
 
     def is_housekeeping(self, path: str) -> bool:
