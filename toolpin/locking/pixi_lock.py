@@ -11,6 +11,7 @@ from toolpin.manifest.model import DEFAULT, Manifest
 from toolpin.pixi import scratch_workspace, wheel_cache
 from toolpin.pixi.messages import PixiError
 from toolpin.pixi.run import Pixi
+from toolpin.pypi import local_packages
 from toolpin.workspace.model import Workspace
 
 
@@ -37,7 +38,8 @@ def is_up_to_date(
     workspace: Workspace, manifest: Manifest | None = None, lock: Lock | None = None
 ) -> bool:
     """Whether `lock` satisfies `manifest`. Each defaults to the saved one."""
-    if not (lock := lock or workspace.lock):
+    lock = lock or workspace.lock
+    if not lock or not local_packages.are_as_locked(workspace.root, lock):
         return False
     with _reading(workspace, manifest or workspace.manifest, lock) as pixi:
         return pixi.why_outdated() is None
