@@ -4,6 +4,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -80,32 +81,52 @@ def pixi():
     return Workspace.at(Path("nowhere").absolute()).pixi().program
 
 
-def _real_workspace(toolpin, tmp_path_factory, name, *flags):
-    # Set TOOLPIN_TEST_WORKSPACES to a folder to keep these between runs.
-    kept = os.environ.get("TOOLPIN_TEST_WORKSPACES")
-    root = Path(kept, name) if kept else tmp_path_factory.mktemp(name)
-    root.mkdir(parents=True, exist_ok=True)
-    toolpin("init", *flags, cwd=root)
-    toolpin("run", "true", cwd=root)
-    yield root
-    if not kept:
+@contextmanager
+def _lasting(tmp_path_factory, name):
+    """A folder of this worker's own. Under TOOLPIN_TEST_WORKSPACES it stays between runs."""
+    if kept := os.environ.get("TOOLPIN_TEST_WORKSPACES"):
+        root = Path(kept, os.environ.get("PYTEST_XDIST_WORKER", "gw0"), name)
+        root.mkdir(parents=True, exist_ok=True)
+        yield root
+    else:
+        yield (root := tmp_path_factory.mktemp(name))
         shutil.rmtree(root)
+
+
+# Each worker has its own real workspaces, since tests change them. They are links into one cache.
 
 
 @pytest.fixture(scope="session")
 def cpu_workspace(toolpin, tmp_path_factory):
-    yield from _real_workspace(toolpin, tmp_path_factory, "cpu", "--cpu")
+    with _lasting(tmp_path_factory, "cpu") as root:
+        toolpin("init", "--cpu", cwd=root)
+        toolpin("run", "true", cwd=root)
+        yield root
 
 
 @pytest.fixture(scope="session")
 def cuda_workspace(toolpin, tmp_path_factory):
-    yield from _real_workspace(toolpin, tmp_path_factory, "cuda", "--gpu", "h100")
+    """Keep this repository's `pixi.toml` at the same torch, or the cache grows by 10 GB."""
+    with _lasting(tmp_path_factory, "cuda") as root:
+        toolpin("init", "--gpu", "h100", cwd=root)
+        toolpin("run", "true", cwd=root)
+        yield root
 
 
 @pytest.fixture(scope="session")
-def wheel_workspace(toolpin, tmp_path_factory):
-    flags = ("--torch-from", "pypi", "--torch", "2.11.0", "--gpu", "h100")
-    yield from _real_workspace(toolpin, tmp_path_factory, "wheel", *flags)
+def wheel_lock(toolpin, tmp_path_factory):
+    """A workspace's files for PyPI's torch. Its Python is Debian 12's, so venvs can share it."""
+    flags = ("--torch-from", "pypi", "--torch", "2.11.0", "--python", "3.11", "--gpu", "h100")
+    toolpin("init", *flags, cwd=(root := tmp_path_factory.mktemp("wheel-lock")))
+    return root
+
+
+@pytest.fixture(scope="session")
+def wheel_workspace(toolpin, wheel_lock, tmp_path_factory):
+    with _lasting(tmp_path_factory, "wheel") as root:
+        shutil.copytree(wheel_lock, root, dirs_exist_ok=True)
+        toolpin("run", "true", cwd=root)
+        yield root
 
 
 @pytest.fixture(scope="session")
@@ -289,10 +310,12 @@ def opened(tmp_path, monkeypatch):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Keep the real workspaces' tests in one worker: they change them, and some use both."""
+    """A file's tests of a real workspace stay in one worker, since they share more fixtures."""
     for item in items:
         if {"cuda_workspace", "cpu_workspace"} & set(item.fixturenames):
-            item.add_marker(pytest.mark.xdist_group("workspaces"))
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
+        if "wheel_lock" in item.fixturenames:
+            item.add_marker(pytest.mark.torch_wheel)
 
 
 def pytest_configure():

@@ -1,6 +1,7 @@
 """`toolpin exec` for PyPI's torch in a venv of the system's Python."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -20,13 +21,22 @@ INSTALL = "pip install -v --no-build-isolation ."
 
 
 @pytest.fixture(scope="module")
-def venv(home):
+def venv(home, wheel_workspace, outer_environment):
+    """It starts with links to another environment's wheels. uv replaces any that do not fit."""
     if not OWN_CONFIG.exists():
         pytest.skip("needs the headers of a Debian or Ubuntu Python")
     uv = [find_uv_bin(), "--quiet", f"--cache-dir={home / 'uv'}"]
     subprocess.run([*uv, "venv", f"--python={SYSTEM}", home / "venv"], check=True)
+    shutil.copytree(
+        wheel_workspace / ".pixi/envs/default/lib/python3.11/site-packages",
+        home / "venv" / "lib" / SYSTEM.name / "site-packages",
+        ignore=shutil.ignore_patterns("_toolpin*", "pip", "pip-*"),
+        copy_function=os.link,
+        dirs_exist_ok=True,
+    )
     packages = ["torch==2.11.0", "pip", "ninja", "numpy"]
-    subprocess.run([*uv, "pip", "install", f"--python={home / 'venv'}", *packages], check=True)
+    install = [*uv, "pip", "install", "--exact", f"--python={home / 'venv'}", *packages]
+    subprocess.run(install, env=outer_environment, check=True)
     return home / "venv"
 
 

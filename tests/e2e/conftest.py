@@ -87,6 +87,8 @@ def built_by_plain_pixi(pixi, real, source, tmp_path, outer_environment, hostile
         **{name: str(hostile[name]) for name in ("PATH", "CUDA_HOME", "CC", "CXX", "CPATH")},
         "CONDA_OVERRIDE_CUDA": "99",
         "TORCH_EXTENSIONS_DIR": str(tmp_path / "built"),
+        # Plain pixi unpacks its own copy of each wheel, which goes with the folder.
+        "PIXI_CACHE_PYPI_WHEELS_DIR": str(colleague / "wheels"),
     }
     try:
         result = subprocess.run(

@@ -1,11 +1,20 @@
 """A real environment with torch 2.0 and the nvcc 11.8 of a toolkit on the machine."""
 
-import json
 import shutil
 
 import pytest
+from support.doctor import fetch
 
-pytestmark = [pytest.mark.e2e, pytest.mark.xdist_group("wheel")]
+# In the group of `test_torch_wheel.py`, so that the two never hold their own wheels at one time.
+pytestmark = [pytest.mark.e2e, pytest.mark.torch_wheel, pytest.mark.xdist_group("wheel")]
+
+
+@pytest.fixture(scope="module")
+def toolpin(toolpin, tmp_path_factory):
+    """With a cache that goes when these tests are done: no others use this torch."""
+    own = {"PIXI_CACHE_DIR": tmp_path_factory.mktemp("cache")}
+    yield lambda *words, env=None, **options: toolpin(*words, env=own | (env or {}), **options)
+    shutil.rmtree(own["PIXI_CACHE_DIR"])
 
 
 @pytest.fixture(scope="module")
@@ -40,9 +49,8 @@ def test_a_colleague_names_another_folder(toolpin, real, cuda_11, tmp_path):
     assert (real / "pixi.toml").read_text() == manifest
 
 
-def test_another_version_is_refused(toolpin, real, wheel_workspace):
-    info = json.loads(toolpin("info", "--json", cwd=wheel_workspace).stdout)
-    other = {"TOOLPIN_NVCC_FROM": f"{info['prefix']}/var/toolpin/cuda"}
+def test_another_version_is_refused(toolpin, real, tmp_path):
+    other = {"TOOLPIN_NVCC_FROM": fetch(tmp_path, "cuda-nvcc-impl 13.0.*", "cuda-cudart-dev")}
     done = toolpin("run", "true", cwd=real, env=other, check=False)
     assert done.returncode == 1
     assert "the toolchain was locked with nvcc 11.8" in " ".join(done.stderr.split())

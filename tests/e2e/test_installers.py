@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -47,34 +48,38 @@ def bare_machine(tmp_path_factory, outer_environment):
     for name in os.listdir("/usr/bin"):
         if not COMPILERS.fullmatch(name) and name != "nvidia-smi":
             (programs / name).symlink_to(f"/usr/bin/{name}")
-    network = {k: v for k, v in outer_environment.items() if re.search(r"(?i)proxy|ssl_cert", k)}
-    return network | {
+    needed = re.compile(r"(?i)proxy|ssl_cert|^TOOLPIN_\w+_INDEX$").search
+    return {name: value for name, value in outer_environment.items() if needed(name)} | {
         "HOME": str(tmp_path_factory.mktemp("home")),
         "PATH": str(programs),
         "PIXI_CACHE_DIR": str(Caches.of().root),
     }
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    return tmp_path_factory.mktemp("project")
+@pytest.fixture
+def install(sources, outer_environment, tmp_path):
+    """Install toolpin under `tmp_path`, and return its command."""
+
+    def with_(installer, source):
+        if installer == "pip":
+            run(sys.executable, "-m", "venv", "--without-pip", tmp_path)
+            pip = [sys.executable, "-m", "pip", "--python", tmp_path / "bin" / "python"]
+            run(*pip, "install", "--no-compile", sources[source], env=outer_environment)
+        else:
+            places = {"UV_TOOL_DIR": tmp_path / "tools", "UV_TOOL_BIN_DIR": tmp_path / "bin"}
+            tool = ["tool", "install", "--native-tls", "--python", sys.executable, sources[source]]
+            run(find_uv_bin(), *tool, env=outer_environment | places)
+        return tmp_path / "bin" / "toolpin"
+
+    return with_
 
 
-@pytest.mark.parametrize(
-    ("installer", "source"), [("pip", "git"), ("uv", "sdist"), ("uv", "wheel")]
-)
-def test_the_main_job(sources, bare_machine, folder, tmp_path, installer, source):
-    if installer == "pip":
-        run(sys.executable, "-m", "venv", "--without-pip", tmp_path)
-        python = tmp_path / "bin" / "python"
-        run(sys.executable, "-m", "pip", "--python", python, "install", sources[source])
-    else:
-        places = {"UV_TOOL_DIR": str(tmp_path / "tools"), "UV_TOOL_BIN_DIR": str(tmp_path / "bin")}
-        install = ["tool", "install", "--native-tls", "--python", sys.executable, sources[source]]
-        run(find_uv_bin(), *install, env=os.environ | places)
+def test_the_main_job(install, bare_machine, tmp_path):
+    command = install("uv", "wheel")
+    (folder := tmp_path / "project").mkdir()
 
     def toolpin(*words, **options):
-        return run(tmp_path / "bin" / "toolpin", *words, cwd=folder, env=bare_machine, **options)
+        return run(command, *words, cwd=folder, env=bare_machine, **options)
 
     toolpin("init", "--cpu")
     inside = "toolpin build && toolpin bench cpu_adam --quick --case tiny/fp32 --json"
@@ -82,6 +87,18 @@ def test_the_main_job(sources, bare_machine, folder, tmp_path, installer, source
     assert {row["recipe"] for row in report["results"]} == {"cpu_adam"}
     assert "not at fault" in toolpin("explain", input="KeyError")
     assert "actions/cache" in toolpin("ci", "github")
+
+
+@pytest.mark.parametrize(("installer", "source"), [("pip", "git"), ("uv", "sdist")])
+def test_other_ways_install_the_same_files(
+    install, sources, bare_machine, tmp_path, installer, source
+):
+    command = install(installer, source)
+    assert "not at fault" in run(command, "explain", input="KeyError", env=bare_machine)
+    [site] = {one.parent.resolve() for one in tmp_path.glob("**/site-packages/toolpin")}
+    with zipfile.ZipFile(sources["wheel"]) as wheel:
+        names = [name for name in wheel.namelist() if not name.endswith("/RECORD")]
+        assert [name for name in names if (site / name).read_bytes() != wheel.read(name)] == []
 
 
 def test_the_oldest_python_imports_every_module_and_unpacks_sources(sources, tmp_path):

@@ -90,18 +90,11 @@ def roots(tmp_path_factory):
     shutil.rmtree(folder)
 
 
-@pytest.fixture(scope="module")
-def locked(toolpin, roots):
-    flags = ("--torch-from", "pypi", "--torch", "2.11.0", "--gpu", "h100")
-    toolpin("init", roots / "locked", *flags, cwd=roots)
-    return roots / "locked"
-
-
 @pytest.fixture
-def fresh(toolpin, locked, roots, tmp_path):
+def fresh(toolpin, roots, tmp_path):
     """A workspace's files, in a folder whose environment stays between tests."""
 
-    def make(name, like=locked):
+    def make(name, like):
         (roots / name).mkdir(parents=True, exist_ok=True)
         for file in ("pixi.toml", "pixi.lock", "conda-pypi-map.json"):
             if (like / file).exists():
@@ -112,8 +105,8 @@ def fresh(toolpin, locked, roots, tmp_path):
 
 
 @pytest.fixture
-def workspace(fresh):
-    return fresh("first")
+def workspace(fresh, wheel_lock):
+    return fresh("first", like=wheel_lock)
 
 
 def test_bad_habits_build_for_the_target_alone(workspace, hostile):
