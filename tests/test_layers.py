@@ -11,15 +11,12 @@ import pytest
 ROOT = Path(__file__).parents[1]
 # Top to bottom. The modules directly in `toolpin/` come last, except for the entry point.
 LAYERS = [
-    *("__main__", "cli", "diagnose", "containers", "pack", "ci", "kernels", "verify", "formats"),
-    *("environment", "locking", "pypi", "install", "extensions", "activation", "workspace"),
+    *("__main__", "cli", "containers", "pack", "ci", "kernels", "verify", "formats"),
+    *("environment", "diagnose"),
+    *("locking", "pypi", "install", "extensions", "activation", "workspace"),
     *("pixi", "lockfile", "manifest", "resolver", "network", "host", "toolchain"),
 ]
-RUN_INSIDE = (
-    "toolpin.diagnose.doctor.inside.",
-    "toolpin.kernels.torch_probe",
-    "toolpin.host.interpreter_probe",
-)
+RUN_INSIDE = ("toolpin.host.interpreter_probe",)
 
 
 def name_of(path):

@@ -104,6 +104,14 @@ def test_outside_a_toolpin_workspace_it_takes_the_active_python(bare, tmp_path, 
         assert f"`{python}/bin/python` finds no package `torch`" in found.about("torch-missing")
 
 
+def test_it_takes_the_python_that_exec_takes(toolpin, tmp_path, outer_environment):
+    venv.create(tmp_path / ".venv", symlinks=True)
+    (inner := tmp_path / "src").mkdir()
+    none, python = {"VIRTUAL_ENV": "", "CONDA_PREFIX": ""}, f"`{tmp_path}/.venv/bin/python`"
+    assert python in toolpin("exec", "true", cwd=inner, env=none, check=False).stderr
+    assert python in doctor(cwd=inner, env=outer_environment | none).about("torch-missing")
+
+
 def test_a_program_that_is_no_python(tmp_path, outer_environment):
     found = doctor("--python", "true", cwd=tmp_path, env=outer_environment)
     assert "did not describe itself" in found.about("probe-failed")

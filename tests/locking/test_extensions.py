@@ -10,7 +10,9 @@ from support.index import publish, sdist, wheel
 from support.server import serve
 from support.wheels import follow, from_pypi, toolchain
 
+from toolpin.extensions import switches
 from toolpin.manifest import catalogue
+from toolpin.toolchain.model import Toolchain
 
 UNREADABLE = {"setup.py": "import torch\nfrom setuptools import setup\nsetup(**torch.secret)\n"}
 
@@ -72,6 +74,29 @@ def test_a_gpu_below_the_floor_is_refused_when_locking(project, start):
     follow(project, project.refuses("add", "flash-attn"))
     assert (toolchain(project)["archs"], from_pypi(project)) == (["8.0"], {"flash-attn": "2.8.3"})
     assert "flash-attn" in project.refuses("init", "--gpu", "t4")
+
+
+def test_sageattention_is_locked_only_for_what_its_script_can_build(project, start, tmp_path):
+    stand_in = sources.repository(tmp_path / "SageAttention", UNREADABLE, tag="v2.2.0")
+    project.variables |= {
+        "GIT_CONFIG_COUNT": "1",
+        "GIT_CONFIG_KEY_0": f"url.{stand_in.as_uri()}.insteadOf",
+        "GIT_CONFIG_VALUE_0": catalogue.built_in()["sageattention"].git,
+    }
+    start("--gpu", "b200")
+    assert "and the target has 10.0" in project.refuses("add", "sageattention")
+    start("--gpu", "h100", "--torch", "2.3")
+    assert "needs nvcc >=12.4" in project.refuses("add", "sageattention")
+    start("--arch", "8.0;8.9;9.0", "--torch", "2.10", "--cuda", "12.9")
+    follow(project, project.refuses("add", "sageattention"))
+    assert toolchain(project)["archs"] == ["8.0", "8.9"]
+    start("--gpu", "h100")
+    assert from_pypi(project) == {"sageattention": "2.2.0"}
+
+
+def test_mamba_is_told_to_build_its_cuda_code():
+    chosen = switches.of_all(catalogue.built_in(), Toolchain(nvcc="12.9"))
+    assert chosen["MAMBA_KEEP_CUDA_BUILD"] == "TRUE"
 
 
 def test_a_projects_own_floor_offers_a_toolchain_that_meets_it(project, start):

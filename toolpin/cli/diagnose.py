@@ -59,12 +59,9 @@ def doctor_command(
     workspace = None
     if python is None:
         workspace = _workspace.nearest() if environment is None else _workspace.require()
-    report = examine(
-        subject.choose(python, workspace, environment),
-        _workspace.here(),
-        quick=quick,
-        seconds=timeout,
-    )
+    here = _workspace.here()
+    chosen = subject.choose(python, workspace, environment, here)
+    report = examine(chosen, here, quick=quick, seconds=timeout)
     if as_json:
         print_json(report.to_json())
     else:

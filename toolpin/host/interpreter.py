@@ -7,14 +7,13 @@ import os
 import re
 import shlex
 import shutil
-import tempfile
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from toolpin import __version__, console, files, folders
 from toolpin.errors import ToolpinError, UsageError
-from toolpin.host import elf, process
+from toolpin.host import elf, probe
 from toolpin.toolchain.arch import parse_archs
 from toolpin.toolchain.model import Attached
 from toolpin.toolchain.versions import minor
@@ -27,8 +26,6 @@ _SHAPING = (
 )
 """The variables that decide which torch a Python imports, and which libraries that loads."""
 _IS_RUNTIME = re.compile(r"lib(stdc\+\+|cu(?!da\.)|nvrtc|nvJitLink|nccl)").match
-_PROBE = Path(__file__).with_name("interpreter_probe.py")
-_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -108,7 +105,7 @@ def attached(stored: str, root: Path, *, as_it_is: bool = False) -> str:
     )
 
 
-def active(here: Path | None = None) -> str | None:
+def active(here: Path) -> str | None:
     """The active Python. As for uv, a `.venv` at or above `here` comes before conda's `base`."""
     venv, conda = map(os.environ.get, ("VIRTUAL_ENV", "CONDA_PREFIX"))
     chosen = None if os.environ.get("CONDA_DEFAULT_ENV") == "base" else conda
@@ -123,8 +120,8 @@ def looked_at(here: Path) -> list[Path]:
     return [*(one / "bin" / "python" for one in _venvs(here)), *programs]
 
 
-def _venvs(here: Path | None) -> Iterator[Path]:
-    return (folder / ".venv" for folder in ((here, *here.parents) if here else ()))
+def _venvs(here: Path) -> Iterator[Path]:
+    return (folder / ".venv" for folder in (here, *here.parents))
 
 
 def _python_in(prefix: str) -> str | None:
@@ -160,28 +157,30 @@ def observe(python: str) -> Observed:
 
 
 def _ask(python: str) -> Observed:
-    with tempfile.TemporaryDirectory() as folder, console.progress(f"Looking at `{python}`"):
+    with console.progress(f"Looking at `{python}`"):
         variables = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1"}
-        outcome = process.run(
-            [python, _PROBE, answer := Path(folder, "answer")], _SECONDS, variables
-        )
-        if not outcome.ok or not answer.exists():
-            said = outcome.output.strip().splitlines() or [f"it {outcome.ending}"]
-            raise ToolpinError(
-                f"`{python}` does not import torch: {said[-1][:300]}",
-                hint=f"compilers do not help with that; `toolpin doctor --python "
-                f"{shlex.quote(python)}` looks for the cause",
-            )
-        values = json.loads(answer.read_bytes())
-    if not values["torch"]:
+        answer = probe.ask([python], ["python", "torch"], variables)
+    own, torch = answer.facts["python"], answer.facts["torch"]
+    if own and not own["has_torch"]:
         raise ToolpinError(
             f"`{python}` has no torch, and the compilers are chosen to fit it",
             hint="install torch there first, or activate the environment that has it",
         )
-    if values.pop("is_rocm"):
+    if answer.stopped_at:
         raise ToolpinError(
-            f"torch {values['torch']} is for ROCm",
+            f"`{python}` does not import torch: {answer.last_words}",
+            hint=f"compilers do not help with that; `toolpin doctor --python "
+            f"{shlex.quote(python)}` looks for the cause",
+        )
+    if torch["hip"]:
+        raise ToolpinError(
+            f"torch {torch['version']} is for ROCm",
             hint="toolpin has compilers for CUDA and the CPU",
         )
-    loaded = [one for one in values["loaded"] if _IS_RUNTIME(os.path.basename(one))]
-    return Observed(**values | {"loaded": loaded})
+    return answer.read(
+        Observed,
+        *("torch", "python"),
+        torch=torch["version"],
+        path=[*own["path"], own["user_site"]],
+        loaded=[one for one in torch["loaded"] if _IS_RUNTIME(os.path.basename(one))],
+    )

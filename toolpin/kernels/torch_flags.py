@@ -2,12 +2,11 @@
 
 import json
 from dataclasses import dataclass
-from pathlib import Path
 
 from toolpin import files
 from toolpin.activation.environment import Environment
 from toolpin.errors import ToolpinError
-from toolpin.host import process
+from toolpin.host import probe
 
 
 @dataclass(frozen=True)
@@ -24,16 +23,13 @@ def torch_flags(environment: Environment) -> TorchFlags:
     """Importing torch takes seconds, so the answer is kept for as long as the toolchain is."""
     kept = environment.state / "torch-flags" / f"{environment.key}.json"
     if not kept.exists():
-        probe = Path(__file__).with_name("torch_probe.py")
         # An attached Python may have its torch on `PYTHONPATH`, or in the user's own folder.
-        flags = ["-B"] if environment.installation.attached else ["-I"]
-        command = [str(environment.paths.python), *flags, "-c", probe.read_text("utf-8")]
-        done = process.capture(command, env=environment.variables, cwd=environment.state)
-        if done.returncode:
-            said = done.stderr.decode(errors="replace").strip().splitlines() or ["it said nothing"]
+        flag = "-B" if environment.installation.attached else "-I"
+        answer = probe.ask([environment.paths.python, flag], ["flags"], environment.variables)
+        if answer.stopped_at:
             raise ToolpinError(
-                f"the torch of `{environment.name}` cannot be imported: {said[-1]}",
+                f"the torch of `{environment.name}` cannot be imported: {answer.last_words}",
                 hint="`toolpin doctor` looks for the cause",
             )
-        files.write(kept, done.stdout.splitlines()[-1])
+        files.write(kept, json.dumps(answer.facts["flags"]))
     return TorchFlags(**json.loads(kept.read_bytes()))

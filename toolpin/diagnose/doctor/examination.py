@@ -19,7 +19,7 @@ from toolpin.diagnose.doctor import (
 )
 from toolpin.diagnose.doctor.compilers import Compiler
 from toolpin.diagnose.doctor.extensions import Extensions, read_ahead
-from toolpin.diagnose.doctor.interpreter import Python, Torch
+from toolpin.diagnose.doctor.interpreter import ABOUT_TORCH, Python, Torch
 from toolpin.diagnose.doctor.loader import Loader
 from toolpin.diagnose.doctor.runner import Runner
 from toolpin.diagnose.doctor.subject import Subject
@@ -43,12 +43,12 @@ class Examination:
 
     def run(self, *, quick: bool) -> Report:
         runner, start = self._runner, self._pool.submit
-        importing = start(interpreter.ask, runner, self._program, "torch")
+        importing = start(runner.ask, self._program, *ABOUT_TORCH)
         listing = start(detect.gpus, runner.variables, min(runner.seconds, detect.SMI_SECONDS))
-        answer = interpreter.ask(runner, self._program, "python")
+        answer = runner.ask(self._program, "python")
         if answer.stopped_at:
             return Report([interpreter.not_a_python(self._program, answer)], {})
-        python = Python(**answer.facts)
+        python = answer.read(Python, "python")
         self._observed["python"] = f"{python.version} (`{python.executable}`)"
         tools = replace(runner, variables=python.variables)
         compiler = start(compilers.of_torch, tools)
@@ -58,7 +58,7 @@ class Examination:
 
         answer = importing.result()
         self._findings += interpreter.torch_failure(python, answer)
-        torch = Torch(**answer.facts) if "version" in answer.facts else None
+        torch = answer.read(Torch, *ABOUT_TORCH) if answer.facts["torch"] else None
         if torch:
             self._observed["torch"] = Toolchain(torch.version, torch.cuda).shown("torch") or ""
         self._record("c++", found := compiler.result())

@@ -1,19 +1,17 @@
-"""Get facts about the examined Python and its torch by running `inside/probe.py`."""
+"""What the examined Python says about itself and its torch, or why it does not."""
 
-import contextlib
-import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Any
 
 from toolpin.diagnose import causes
-from toolpin.diagnose.doctor.runner import Runner, error_lines, probe_failed
+from toolpin.diagnose.doctor.runner import error_lines, probe_failed
+from toolpin.host.probe import Answer
 from toolpin.host.process import Outcome
 from toolpin.toolchain.rules import Finding
 
-_PROBE = Path(__file__).with_name("inside") / "probe.py"
+ABOUT_TORCH = ("torch", "gpus", "builder")
+"""The probe's questions whose answers make a `Torch`."""
 
 
 @dataclass(frozen=True)
@@ -51,25 +49,6 @@ class Torch:
     libraries: list[str] = field(default_factory=list)
     arch_flags: list[str] = field(default_factory=list)
     arch_problem: str | None = None
-
-
-@dataclass(frozen=True)
-class Answer:
-    facts: dict[str, Any]
-    stopped_at: str | None
-    """The step that did not finish."""
-    outcome: Outcome
-
-
-def ask(runner: Runner, python: str, question: str, *more: str, time_factor: int = 1) -> Answer:
-    answers = runner.scratch / f"{question}.json"
-    outcome = runner.python([python, _PROBE, question, answers, *more], time_factor)
-    facts: dict[str, Any] = {"step": "pass"}
-    with contextlib.suppress(OSError, ValueError):
-        for line in answers.read_text("ascii").splitlines():
-            facts |= json.loads(line)
-    step = facts.pop("step")
-    return Answer(facts, step, outcome)
 
 
 def not_a_python(python: str, answer: Answer) -> Finding:

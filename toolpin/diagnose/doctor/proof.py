@@ -1,6 +1,8 @@
 """Build, load and run a small test extension with torch's own builder."""
 
+import shutil
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from toolpin import console
 from toolpin.diagnose import causes
@@ -10,6 +12,7 @@ from toolpin.toolchain.rules import Finding
 
 TIME_FACTOR = 5
 """How many times as long as `import torch` the proof may take."""
+_SOURCES = Path(__file__).with_name("inside")
 _STOP_ANY_BUILD = {
     *("probe-failed", "setuptools-incompatible", "ninja-missing", "python-headers-missing"),
     *("host-compiler-missing", "host-compiler-too-old", "host-compiler-too-new"),
@@ -33,13 +36,17 @@ def prove(runner: Runner, python: str, has_cuda: bool, known: list[Finding]) -> 
         return Proof("not tried, as an error above would stop it", known)
     cuda = has_cuda and not errors & _STOP_CUDA
     what = f"a {'CUDA' if cuda else 'C++'} extension"
+    (folder := runner.scratch / "build").mkdir()
+    # Copies, because toolpin's path may contain characters that torch's build file cannot quote.
+    names = ["proof.cpp", "kernel.cu"] if cuda else ["proof.cpp"]
+    sources = [shutil.copyfile(_SOURCES / name, folder / name) for name in names]
     with console.progress(f"Building {what}"):
-        answer = interpreter.ask(runner, python, "proof", *["cuda"] * cuda, time_factor=TIME_FACTOR)
+        answer = runner.ask(python, "proof", arguments=sources, time_factor=TIME_FACTOR)
     step, outcome = answer.stopped_at, answer.outcome
     if step is None:
         summary = f"compiled, linked and loaded {what}"
         if cuda:
-            launched = answer.facts.get("launched")
+            launched = answer.facts["proof"].get("launched")
             summary += ", and launched its kernel" if launched else "; no GPU to launch it on"
         elif has_cuda:
             summary += "; an error above would stop a CUDA one"
@@ -48,7 +55,7 @@ def prove(runner: Runner, python: str, has_cuda: bool, known: list[Finding]) -> 
         kept = [replace(f, severity="warning") if f.cause == cleared else f for f in known]
         return Proof(summary, kept)
 
-    if step == "build" and any(runner.scratch.glob("build/*.so")):
+    if step == "build" and any(folder.glob("*.so")):
         step = "load"
     failure = f"{what} did not {'run' if step in ('call', 'pass') else step}"
     if outcome.hung:

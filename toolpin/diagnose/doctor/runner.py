@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from toolpin.host import process
+from toolpin.host import probe, process
 from toolpin.host.process import Outcome
 from toolpin.toolchain.rules import Finding
 
@@ -34,13 +34,22 @@ class Runner:
         variables = {**self._variables(), "LC_ALL": "C"}
         return process.run(command, min(self.seconds, TOOL_SECONDS), variables)
 
-    def python(self, command: Sequence[str | Path], time_factor: int = 1) -> Outcome:
+    def python(self, command: Sequence[str | Path]) -> Outcome:
+        return process.run(command, self.seconds, self._for_python())
+
+    def ask(
+        self, python: str, *questions: str, arguments: Sequence[Path] = (), time_factor: int = 1
+    ) -> probe.Answer:
+        seconds = self.seconds * time_factor
+        return probe.ask([python], questions, self._for_python(), seconds, arguments)
+
+    def _for_python(self) -> dict[str, str]:
         variables = self._variables()
         # `PYTHONPATH=$PYTHONPATH:x` can add the current folder, which could hide torch.
         entries = variables.pop("PYTHONPATH", "").split(os.pathsep)
         if kept := [entry for entry in entries if os.path.normpath(entry) != "."]:
             variables["PYTHONPATH"] = os.pathsep.join(kept)
-        return process.run(command, self.seconds * time_factor, variables)
+        return variables
 
     def which(self, name: str) -> str | None:
         return shutil.which(name, path=self.variables.get("PATH", os.defpath))

@@ -3,12 +3,13 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from toolpin.activation import install_record
 from toolpin.activation.variables import activate
 from toolpin.errors import ToolpinError, UsageError
 from toolpin.extensions import installed as installed_sources
-from toolpin.host import interpreter
+from toolpin.host import detect, interpreter
 from toolpin.manifest import tool_table
 from toolpin.workspace.model import Workspace
 
@@ -25,11 +26,13 @@ class Subject:
     """Whether its compilers are a workspace's."""
 
 
-def choose(python: str | None, workspace: Workspace | None, environment: str | None) -> Subject:
-    """The Python that was named, else that of the workspace, else the active one."""
+def choose(
+    python: str | None, workspace: Workspace | None, environment: str | None, here: Path
+) -> Subject:
+    """The Python that was named, else that of the workspace, else the one that `exec` takes."""
     if python is None:
         return (workspace and _installed(workspace, environment)) or Subject(
-            _active(), dict(os.environ)
+            _active(here), dict(os.environ)
         )
     if environment is not None:
         raise UsageError("`--python` and `-e` each name an environment", hint="give only one")
@@ -55,10 +58,7 @@ def _installed(workspace: Workspace, environment: str | None) -> Subject | None:
     if environment is None and not tool_table.owners(manifest):
         return None
     if tool_table.attached(manifest, tool_table.require_owner(manifest, name)):
-        from toolpin.environment.info import status
-
-        if change := status(workspace, name).mismatch:
-            raise change
+        _require_same_torch(workspace, name)
     flag = workspace.flag_for(name)
     raise ToolpinError(
         f"the environment `{name}` of `{path}` is not installed, or has changed since",
@@ -66,8 +66,18 @@ def _installed(workspace: Workspace, environment: str | None) -> Subject | None:
     )
 
 
-def _active() -> str:
-    if found := interpreter.active():
+def _require_same_torch(workspace: Workspace, environment: str) -> None:
+    """If the attached environment has changed, installing would not help."""
+    from toolpin.install import attached
+    from toolpin.lockfile.check import toolchain_of
+
+    locked = workspace.lock and workspace.lock.get(environment, detect.conda_platform())
+    if locked and (toolchain := toolchain_of(workspace.manifest, locked)).attached:
+        attached.require(workspace.manifest, environment, toolchain)
+
+
+def _active(here: Path) -> str:
+    if found := interpreter.active(here):
         return found
     raise ToolpinError(
         "there is no workspace here, and no Python on `PATH`", hint="name one with `--python`"
