@@ -11,7 +11,7 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
-from toolpin.extensions.launcher import flags, standing
+from toolpin.extensions.launcher import depfile, flags, standing
 from toolpin.extensions.launcher.option_files import OptionFiles
 from toolpin.extensions.launcher.settings import Report, Settings
 from toolpin.extensions.launcher.slots import Slots
@@ -97,9 +97,8 @@ class _Compile:
         named = flags.without(self._command, ("-MF", "--dependency-output"))[1]
         for listing in named or [f"{self._own}.d"]:
             with suppress(OSError), open(listing, "rb") as file:
-                words = re.findall(r"(?:\\ |[^\s\\])+", os.fsdecode(file.read()).partition(":")[2])
-                names += (word.replace("\\ ", " ") for word in words)
-        paths = {os.path.abspath(name) for name in names if not name.endswith(":")}
+                names += depfile.prerequisites(file.read())
+        paths = set(map(os.path.abspath, names))
         passing = (f"{self._settings.prefix}/", f"{self._settings.scratch}/")
         return sorted(path for path in paths if not path.startswith(passing))
 
