@@ -115,15 +115,12 @@ def test_clean_keeps_what_is_needed_in_use_or_not_its_own(workspace):
     workspace.edit("[environments]", SECOND)
     workspace("install", "-e", "extra")
     everything = cached(workspace)
-    toolchain = workspace("cache", "key", "--kernels").stdout.split("-")[-2]
     surplus = [
         put(cache(workspace) / name)
         for name in (
             "pkgs/old-1.0-0/info/index.json",
             "toolpin-files/0123/old-1.0-py3-none-any.whl",
             "toolpin-wheels/0123/setuptools.cfg",
-            "toolpin-kernels/0123/cpu_adam/entry",
-            f"toolpin-kernels/{toolchain}/deleted_recipe/entry",
         )
     ]
     spared = [
@@ -131,7 +128,6 @@ def test_clean_keeps_what_is_needed_in_use_or_not_its_own(workspace):
         for name in (
             "envs/detached/envs/default/bin/python",
             "pkgs/notes/mine.txt",
-            f"toolpin-kernels/{toolchain}/cpu_adam/entry",
         )
     ]
     spared.append(put(workspace.root / "outside/info/index.json"))
@@ -160,6 +156,37 @@ def test_clean_keeps_what_is_needed_in_use_or_not_its_own(workspace):
     assert workspace("run", "-e", "extra", "left-pad").stdout == "padded 2.0\n"
     workspace("install", "--offline")
     workspace("cache", "clean")
+
+
+def test_only_a_flag_removes_what_another_project_may_have_built(workspace):
+    toolchain = workspace("cache", "key", "--kernels").stdout.split("-")[-2]
+    root = cache(workspace) / "toolpin-kernels"
+    others = {
+        f"{toolchain}/built-wheels/flash-attn/source/plain": "built wheel",
+        f"{toolchain}/built-wheels/flash-attn/source/switched": "built wheel",
+        f"{toolchain}/built-wheels/editable/source/objects": "ccache folder",
+        f"{toolchain}/built-wheels/toolpin_kernels.theirs/commands/files": "built wheel",
+        "another/built-wheels/apex/source/plain": "built wheel",
+        "another/built-wheels/toolpin_kernels.cpu_adam/commands/files": "built wheel",
+        "older/cpu_adam": "old kernel build",
+    }
+    theirs = [put(root / name / "file") for name in others]
+    put(root / "another/built-wheels/apex/source/lock")
+    own = put(root / toolchain / "built-wheels/toolpin_kernels.cpu_adam/commands/files/file")
+
+    def listed(result, name):
+        kinds = {Path(one["path"]): one["kind"] for one in json.loads(result.stdout)[name]}
+        return {str(k.relative_to(root)): v for k, v in kinds.items() if k.is_relative_to(root)}
+
+    plain = workspace("cache", "clean", "--linked", "--json")
+    assert (listed(plain, "removed"), listed(plain, "spared")) == ({}, others)
+    assert "5 built wheels" in " ".join(plain.stderr.split())
+    workspace("cache", "clean", "--built-wheels", "--dry-run")
+    assert all(path.exists() for path in theirs)
+
+    assert listed(workspace("cache", "clean", "--built-wheels", "--json"), "removed") == others
+    assert [path for path in root.rglob("*") if path.is_file()] == [own]
+    assert not (root / "another").exists()
 
 
 @pytest.mark.parametrize(

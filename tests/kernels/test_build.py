@@ -1,9 +1,11 @@
 """Small recipes through the real compilers."""
 
 import ctypes
+import importlib.metadata
 import json
 import multiprocessing
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -13,9 +15,12 @@ from dataclasses import replace
 import pytest
 
 from toolpin.errors import ToolpinError
-from toolpin.kernels import store
+from toolpin.host import resources
+from toolpin.install.built_kernels import remove_if_stale
+from toolpin.kernels import libraries
 from toolpin.kernels.build import build
-from toolpin.kernels.wheel import write_wheel
+from toolpin.kernels.ninja import BuildFolder
+from toolpin.kernels.package import write_wheel
 from toolpin.toolchain.arch import parse_archs
 
 pytestmark = pytest.mark.e2e
@@ -27,6 +32,8 @@ __global__ void fill(float* out) {{ out[threadIdx.x] = 1; }}
 {EXPORT} void launch(float* out) {{ fill<<<1, 32>>>(out); }}
 {EXPORT} const char* file(int own) {{ return own ? __FILE__ : header; }}
 """
+NO_HEADERS = ["-nostdinc"]
+"""ccache keeps no file whose header another test's install has linked to meanwhile."""
 
 
 def returning(value, head=""):
@@ -54,13 +61,24 @@ def readelf(environment, *arguments):
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
-def run(sandbox, environment, *names):
-    return build(environment, names, sandbox.catalog)
+def run(sandbox, environment, *names, **options):
+    return build(environment, names, sandbox.catalog, **options)
+
+
+def from_ccache(sandbox, environment, **options):
+    """Build. Says for each compiled file whether ccache had it."""
+    log = environment.state / "ccache.log"
+    log.unlink(missing_ok=True)
+    logging = replace(environment, variables={**environment.variables, "CCACHE_LOGFILE": str(log)})
+    run(sandbox, logging, **options)
+    results = re.findall(r"Result: (direct_cache_hit|cache_miss|recache)$", log.read_text(), re.M)
+    return sorted(one == "direct_cache_hit" for one in results)
 
 
 @pytest.fixture(autouse=True)
 def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("PIXI_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("TOOLPIN_CACHE_DIR", str(tmp_path / "own-cache"))
 
 
 @pytest.fixture
@@ -96,6 +114,21 @@ def test_the_package_holds_python_libraries_and_the_toolchain(sandbox, cpu):
     assert not library(cpu).with_name("sub").exists()
 
 
+def test_the_package_is_a_distribution_that_goes_with_its_toolchain(sandbox, cpu):
+    sandbox.recipe("mine", returning(1))
+    site = cpu.paths.site_packages
+    (site / "toolpin_kernels-0.0.1.dist-info").mkdir(parents=True)
+    run(sandbox, cpu)
+    [found] = importlib.metadata.distributions(path=[str(site)])
+    assert (found.read_text("INSTALLER"), found.read_text("direct_url.json")) == ("uv", None)
+    assert {site / one for one in found.files} == {one for one in site.rglob("*") if one.is_file()}
+
+    library(cpu).write_text("damaged")
+    assert (run(sandbox, cpu).compiled, answer(cpu)) == ([], 1)
+    assert remove_if_stale(site / "toolpin_kernels", "another key")
+    assert list(site.iterdir()) == []
+
+
 def test_only_a_change_of_content_rebuilds(sandbox, cpu):
     source = sandbox.recipe("mine", returning("A + B", '#include "a.h"'), cxx_flags=["-DB=10"])
     header = sandbox.write("_include/a.h", "#define A 1", built_in=True)
@@ -128,8 +161,8 @@ def test_another_workspace_takes_from_the_cache_only_what_its_own_files_would_gi
         (environment.prefix / "include").mkdir()
         (environment.prefix / "include/b.h").write_text("#define B 10")
     run(sandbox, cpu)
-    first = store.current(cpu.workspace.caches, cpu.state, cpu.key)
-    assert len(first) == 2
+    [entry] = libraries.entries(cpu.state, "mine")
+    [wheel] = (cpu.workspace.caches.kernels / entry).glob("*.whl")
 
     def afresh():
         shutil.rmtree(there.state, ignore_errors=True)
@@ -138,8 +171,7 @@ def test_another_workspace_takes_from_the_cache_only_what_its_own_files_would_gi
         return "compiled" if result.compiled else "restored", answer(there)
 
     assert afresh() == ("restored", 11)
-    for entry in first:
-        entry.write_bytes(entry.read_bytes()[:-1])
+    wheel.write_bytes(wheel.read_bytes()[:-1])
     assert afresh() == ("compiled", 11)
     hiding = other_sandbox.write("mine/a.h", "#define A 2")
     assert afresh() == ("compiled", 12)
@@ -149,10 +181,67 @@ def test_another_workspace_takes_from_the_cache_only_what_its_own_files_would_gi
     assert afresh() == ("compiled", 21)
 
 
-def test_a_cache_that_cannot_be_written_fails_no_build(sandbox, cpu, tmp_path):
-    (tmp_path / "cache").write_text("")
+def test_ccache_spares_unchanged_files_and_never_gives_an_old_object(sandbox, cpu, monkeypatch):
+    keys = {"sources": ["k.cpp", "other.cpp"], "cxx_flags": ["-mtune=native", *NO_HEADERS]}
+    sandbox.recipe("mine", returning("A", '#include "a.h"'), **keys)
+    sandbox.write("_include/a.h", "#define A 1", built_in=True)
+    sandbox.write("mine/other.cpp", "int other = 1;")
+    assert from_ccache(sandbox, cpu) == [False, False]
+    sandbox.write("mine/other.cpp", "int other = 2;")
+    assert from_ccache(sandbox, cpu) == [False, True]
+    assert from_ccache(sandbox, cpu, rebuild=True) == [False, False]
+
+    sandbox.write("_include/a.h", "#define A 2")
+    assert (run(sandbox, cpu).compiled, answer(cpu)) == (["mine"], 2)
+    sandbox.write("mine/a.h", "#define A 3")
+    assert (run(sandbox, cpu).compiled, answer(cpu)) == (["mine"], 3)
+    monkeypatch.setattr(resources, "cpu_type", lambda: "another processor")
+    assert from_ccache(sandbox, cpu) == [False, False]
+
+
+def test_a_toolchain_without_ccache_builds_the_same_bytes(sandbox, cpu, other_sandbox, cpu_tools):
+    there = other_sandbox.environment(cpu_tools)
+    (programs := there.prefix / "bin").unlink()
+    programs.mkdir()
+    for name in ("ninja", "python"):
+        (programs / name).symlink_to(cpu_tools.prefix / "bin" / name)
+    for each, environment in ((sandbox, cpu), (other_sandbox, there)):
+        each.recipe("mine", returning("sizeof(__FILE__)"))
+        assert run(each, environment, rebuild=True).compiled == ["mine"]
+    assert library(there).read_bytes() == library(cpu).read_bytes()
+    assert run(other_sandbox, there).compiled == []
+
+
+def test_a_library_that_the_flags_name_is_watched(sandbox, cpu):
+    (folder := sandbox.folder / "some libraries").mkdir()
+    flags = [f"-L{folder}", "-lpart", "-lm", "-flto"]
+    sandbox.recipe("mine", returning("part()", "int part();"), link_flags=flags)
+    for value in (1, 2):
+        command = [cpu.variables["CXX"], "-fPIC", "-xc++", "-c", "-", "-o", "part.o"]
+        subprocess.run(command, input=b"int part() { return %d; }" % value, cwd=folder, check=True)
+        command = [cpu.prefix / "bin" / cpu.variables["AR"], "rc", "libpart.a", "part.o"]
+        subprocess.run(command, cwd=folder, check=True)
+        assert (run(sandbox, cpu).compiled, answer(cpu)) == (["mine"], value)
+    shutil.rmtree(cpu.state)
+    assert run(sandbox, cpu).restored == ["mine"]
+
+
+def test_the_store_keeps_only_the_last_edits(sandbox, cpu, monkeypatch):
+    monkeypatch.setattr(libraries, "_MOST_PER_KEY", 2)
+    for value in (1, 2, 3):
+        sandbox.recipe("mine", returning(value))
+        run(sandbox, cpu)
+    for value, expected in ((2, []), (1, ["mine"])):
+        sandbox.recipe("mine", returning(value))
+        assert (run(sandbox, cpu).compiled, answer(cpu)) == (expected, value)
+
+
+def test_caches_that_cannot_be_written_fail_no_build(sandbox, cpu, tmp_path):
+    for name in ("cache", "own-cache"):
+        (tmp_path / name).write_text("")
     sandbox.recipe("mine", returning(1))
     assert run(sandbox, cpu).compiled == ["mine"]
+    assert run(sandbox, cpu).compiled == []
 
 
 def test_odd_names_and_flags_stay_text(sandbox, cpu):
@@ -201,7 +290,7 @@ def test_a_loaded_library_is_replaced_and_not_overwritten(sandbox, cpu):
 
 
 def test_a_failure_shows_the_users_file_and_keeps_what_did_compile(sandbox, cpu, capsys):
-    sandbox.recipe("a_good", returning(1))
+    sandbox.recipe("a_good", returning(1), cxx_flags=NO_HEADERS)
     source = sandbox.recipe("mine", returning("undeclared_name"))
     with pytest.raises(ToolpinError, match=r"could not build `mine`$") as caught:
         run(sandbox, replace(cpu, variables={**cpu.variables, "MAX_JOBS": "2"}))
@@ -209,11 +298,9 @@ def test_a_failure_shows_the_users_file_and_keeps_what_did_compile(sandbox, cpu,
     assert f"{source}:2:" in output
     assert "undeclared_name" in output
     assert str(cpu.state) in caught.value.hint
-    good = cpu.state / "kernels" / cpu.key / "a_good" / "0_k.o"
-    compiled_at = good.stat().st_mtime_ns
     source.write_text(returning(2))
-    run(sandbox, cpu)
-    assert (answer(cpu), good.stat().st_mtime_ns) == (2, compiled_at)
+    assert from_ccache(sandbox, cpu).count(False) == 1
+    assert answer(cpu) == 2
 
 
 def test_a_missing_symbol_fails_the_build(sandbox, cpu, capsys):
@@ -255,6 +342,21 @@ def test_builds_at_once_compile_once(sandbox, cpu):
     assert answer(cpu) == 7
 
 
+def test_a_source_that_is_saved_under_the_compiler_is_built_again(sandbox, cpu, monkeypatch):
+    source = sandbox.recipe("mine", returning(1))
+    run_ninja = BuildFolder.run
+
+    def then_save(*arguments, **options):
+        result = run_ninja(*arguments, **options)
+        source.write_text(returning(2))
+        return result
+
+    with monkeypatch.context() as patch:
+        patch.setattr(BuildFolder, "run", then_save)
+        run(sandbox, cpu)
+    assert (answer(cpu), run(sandbox, cpu).compiled, answer(cpu)) == (1, ["mine"], 2)
+
+
 def test_a_killed_build_does_not_block_the_next(sandbox, cpu):
     sandbox.recipe("mine", returning(7, '#include "slow.h"'))
     pipe = sandbox.root / "recipes/mine/slow.h"
@@ -290,6 +392,8 @@ def test_cuda_wheels_are_identical_across_paths_and_follow_the_architecture(
     major, minor = map(int, here.toolchain.nvcc.split(".")[:2])
     assert answer(here) == 1000 * major + 10 * minor
     assert run(sandbox, here).compiled == []
+    sandbox.write("mine/host.cpp", returning(1))
+    assert len(from_ccache(sandbox, here)) == 2
 
     shutil.rmtree(there.state)
     assert run(other_sandbox, there).restored == ["mine"]
@@ -297,3 +401,10 @@ def test_cuda_wheels_are_identical_across_paths_and_follow_the_architecture(
     for_hopper = library(here).read_bytes()
     run(sandbox, installed(here, toolchain=replace(here.toolchain, archs=parse_archs(["8.6"]))))
     assert library(here).read_bytes() != for_hopper
+
+    both = installed(here, toolchain=replace(here.toolchain, archs=parse_archs(["8.6;9.0"])))
+    made = set()
+    for jobs in ("1", "4"):  # nvcc gets one thread, and then one for each architecture.
+        run(sandbox, replace(both, variables={**both.variables, "MAX_JOBS": jobs}), rebuild=True)
+        made.add(library(here).read_bytes())
+    assert len(made) == 1

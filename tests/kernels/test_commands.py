@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from toolpin.install import built_kernels
+
 pytestmark = pytest.mark.e2e
 
 DOCS = Path(__file__).parents[2] / "docs" / "recipes.md"
@@ -31,7 +33,8 @@ def example(cpu_workspace):
 def no_kernels_left(cpu_tools, cuda_tools):
     yield
     for environment in (cpu_tools, cuda_tools):
-        shutil.rmtree(environment.paths.site_packages / "toolpin_kernels", ignore_errors=True)
+        for folder in built_kernels.folders(environment.paths.site_packages):
+            shutil.rmtree(folder)
 
 
 def test_the_recipe_in_the_docs_is_timed_until_it_is_wrong(

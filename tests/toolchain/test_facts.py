@@ -4,7 +4,7 @@ from pathlib import Path
 
 from support.channel import Channel, Package, standard_packages, torch
 
-from toolpin.kernels.wheel import write_wheel
+from toolpin.kernels.package import write_wheel
 from toolpin.locking.toolchains.target_defaults import with_defaults
 from toolpin.manifest.model import Manifest
 from toolpin.toolchain import facts, paths, rules

@@ -1,7 +1,8 @@
 """Removing from the cache what a workspace does not need.
 
 The cache is shared with pixi and with other workspaces. So this looks only in the folders whose
-entries can be fetched or built again, and leaves those that an environment has hard links to.
+entries can be fetched again, and leaves those that an environment has hard links to. What was
+compiled may have cost another project hours, so it goes only on request.
 """
 
 import os
@@ -15,11 +16,10 @@ from pathlib import Path
 from toolpin import console, files
 from toolpin.activation import install_record
 from toolpin.errors import ToolpinError
-from toolpin.extensions import package
-from toolpin.extensions import store as wheel_store
+from toolpin.extensions import package, store
 from toolpin.install import pypi_files
 from toolpin.install.pypi import wheel_folder
-from toolpin.kernels import store
+from toolpin.kernels import libraries
 from toolpin.kernels.catalog import Catalog
 from toolpin.lockfile.check import local_toolchain
 from toolpin.lockfile.model import Locked
@@ -49,6 +49,8 @@ class Cleaning:
     """Not needed here, but part of an installed environment: removing them would free nothing."""
     denied: list[CacheEntry] = field(default_factory=list)
     """Not needed here, but not this user's to remove."""
+    spared: list[CacheEntry] = field(default_factory=list)
+    """Not needed here, but compiled, and perhaps by another project."""
 
     def to_json(self) -> dict[str, object]:
         lists = {
@@ -64,8 +66,13 @@ def summary(entries: list[CacheEntry]) -> str:
     return f"{console.size(sum(entry.size for entry in entries))} ({kinds})"
 
 
-def clean(workspace: Workspace, only: str | None, *, dry_run: bool, linked: bool) -> Cleaning:
-    """Keep what the environment `only` needs, or every one. With `linked`, spare nothing else."""
+def clean(
+    workspace: Workspace, only: str | None, *, dry_run: bool, linked: bool, built: bool
+) -> Cleaning:
+    """Keep what the environment `only` needs, or every one.
+
+    `linked` also removes what has hard links, and `built` what was compiled.
+    """
     if only is not None:
         workspace.manifest.require(only)
     kept = [one for one in workspace.require_lock().all() if only in (None, one.environment)]
@@ -79,17 +86,21 @@ def clean(workspace: Workspace, only: str | None, *, dry_run: bool, linked: bool
         if not dry_run:
             stack.enter_context(caches.mutex(shared=False))
             stack.enter_context(caches.packages_mutex())
-        for kind, path in list(_surplus(workspace, kept)):
+        for kind, path in [*_surplus(workspace, kept), *_surplus_builds(workspace, kept)]:
             if path.is_symlink() or not path.exists():
                 continue
             size, is_linked = _measure(path)
             entry = CacheEntry(kind, path, size)
-            if is_linked and not linked and not _is_leftover(path):
+            if path.is_relative_to(caches.kernels) and not built and not _is_leftover(path):
+                result.spared.append(entry)
+            elif is_linked and not linked and not _is_leftover(path):
                 result.linked.append(entry)
             elif _is_ours(path) and (dry_run or _remove(path, caches)):
                 result.removed.append(entry)
             else:
                 result.denied.append(entry)
+        if built and not dry_run:
+            store.remove_empty(caches)
     return result
 
 
@@ -109,10 +120,6 @@ def _surplus(workspace: Workspace, kept: list[Locked]) -> Iterator[tuple[str, Pa
             yield "source tree", path
     for path in _surplus_wheels(workspace, kept):
         yield "wheel folder", path
-    for path in _surplus_built_wheels(workspace, kept):
-        yield "built wheel", path
-    for path in _surplus_kernels(workspace, kept):
-        yield "kernel build", path
     for path in package_cache.index_files(caches):
         with suppress(OSError):
             if time.time() - path.stat().st_mtime > _RECENT_SECONDS:
@@ -129,32 +136,26 @@ def _surplus_wheels(workspace: Workspace, kept: list[Locked]) -> list[Path]:
     return _others(workspace.caches.wheels, names)
 
 
-def _surplus_built_wheels(workspace: Workspace, kept: list[Locked]) -> Iterator[Path]:
-    manifest, caches = workspace.manifest, workspace.caches
-    used: dict[str, set[Path]] = {}
-    for locked in (one for one in kept if tool_table.owner_of(manifest, one.environment)):
-        key = build_key(locked, local_toolchain(manifest, locked))
-        homes = (wheel_store.folder(caches, key, one) for one in package.of(manifest, locked))
-        used.setdefault(key, set()).update(homes)
-    for key, wanted in used.items():
-        yield from sorted({*(store.folder(caches, key) / wheel_store.FOLDER).glob("*/*")} - wanted)
+def _surplus_builds(workspace: Workspace, kept: list[Locked]) -> Iterator[tuple[str, Path]]:
+    used = {path for locked in kept for path in _builds_of(workspace, locked)}
+    for kind, path in store.contents(workspace.caches):
+        if used.isdisjoint((path, *path.parents)):
+            yield kind, path
 
 
-def _surplus_kernels(workspace: Workspace, kept: list[Locked]) -> Iterator[Path]:
+def _builds_of(workspace: Workspace, locked: Locked) -> Iterator[Path]:
+    """The folders of the store that this environment uses."""
     manifest, caches = workspace.manifest, workspace.caches
-    used: dict[str, list[Path]] = {}
-    for locked in (one for one in kept if tool_table.owner_of(manifest, one.environment)):
-        key = build_key(locked, local_toolchain(manifest, locked))
-        installed = install_record.load(workspace, locked.environment)
-        current = store.current(caches, layout.state(installed.prefix), key) if installed else []
-        used.setdefault(key, []).extend(current)
-    yield from _others(caches.kernels, used)
-    recipes = Catalog(manifest.root).folders
-    for key, entries in used.items():
-        yield from _others(store.folder(caches, key), [*recipes, wheel_store.FOLDER])
+    if not tool_table.owner_of(manifest, locked.environment):
+        return
+    key = build_key(locked, local_toolchain(manifest, locked))
+    yield from (store.folder(caches, key, one) for one in package.of(manifest, locked))
+    installed = install_record.load(workspace, locked.environment)
+    for recipe in Catalog(manifest.root).folders:
+        current = libraries.entries(layout.state(installed.prefix), recipe) if installed else []
         # Of a recipe that has not been built here, any entry may be the current one.
-        for folder in sorted({one.parent for one in entries if one.parent.name in recipes}):
-            yield from _others(folder, (entry.name for entry in entries))
+        every = store.home_in(caches.kernels, key, libraries.stored_name(recipe), "")
+        yield from [caches.kernels / one for one in current if one.parts[0] == key] or [every]
 
 
 def _others(folder: Path, names: Iterable[str]) -> list[Path]:

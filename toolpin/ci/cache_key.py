@@ -9,8 +9,7 @@ from toolpin import __version__
 from toolpin.extensions import package
 from toolpin.kernels import plan
 from toolpin.kernels.catalog import Catalog
-from toolpin.kernels.recipe import FILE_NAME, Recipe
-from toolpin.kernels.results import visible_files
+from toolpin.kernels.recipe import FILE_NAME, Recipe, visible_files
 from toolpin.lockfile.check import local_toolchain
 from toolpin.lockfile.model import Locked
 from toolpin.manifest import tool_table

@@ -71,17 +71,24 @@ def directory(kernels: bool, as_json: bool) -> None:
 @cache_command.command("clean", epilog=example("toolpin cache clean --dry-run"))
 @click.option("--dry-run", is_flag=True, help="List what would be removed, and remove nothing.")
 @click.option("--linked", is_flag=True, help="Also remove what other environments link to.")
+@click.option(
+    "--built-wheels",
+    "built",
+    is_flag=True,
+    help="Also remove the built wheels that this lock does not use, other projects' too.",
+)
 @click.option("-e", "--environment", metavar="ENV", help="Keep only what this environment needs.")
 @json_option
-def clean(dry_run: bool, linked: bool, environment: str | None, as_json: bool) -> None:
+def clean(dry_run: bool, linked: bool, built: bool, environment: str | None, as_json: bool) -> None:
     """Remove what the lock does not need.
 
-    pixi, the packages of every environment and the current kernels stay. Installed environments,
+    pixi, the packages of every environment and all built wheels stay. Installed environments,
     those of other workspaces too, keep working.
     """
     from toolpin.ci import cache_clean
 
-    result = cache_clean.clean(_workspace.require(), environment, dry_run=dry_run, linked=linked)
+    workspace = _workspace.require()
+    result = cache_clean.clean(workspace, environment, dry_run=dry_run, linked=linked, built=built)
     if as_json:
         print_json({"dry_run": dry_run, **result.to_json()})
     elif dry_run:
@@ -93,6 +100,11 @@ def clean(dry_run: bool, linked: bool, environment: str | None, as_json: bool) -
         console.say("Nothing to remove")
     if result.linked:
         console.note(f"installed environments link to another {cache_clean.summary(result.linked)}")
+    if result.spared:
+        console.note(
+            f"kept {cache_clean.summary(result.spared)} that other projects may use; "
+            "`--built-wheels` removes them"
+        )
     if result.denied:
         console.note(f"not yours to remove: {cache_clean.summary(result.denied)}")
 

@@ -50,9 +50,10 @@ def build_command(
     no names, this builds toolpin's own recipes and those in the workspace's `recipes/` folder.
     """
     from toolpin.environment import extensions
-    from toolpin.kernels.build import build, environment_for
+    from toolpin.environment.ensure import ensure
+    from toolpin.kernels.build import build
     from toolpin.kernels.catalog import Catalog
-    from toolpin.kernels.wheel import write_wheel
+    from toolpin.kernels.package import write_wheel
 
     workspace = _workspace.require()
     catalog = Catalog(workspace.root)
@@ -61,9 +62,10 @@ def build_command(
     packages = extensions.named(
         workspace, environment, [n for n in recipes if n not in catalog.folders]
     )
+    recipes = tuple(name for name in recipes if name not in packages)
+    if recipes or not packages:  # A typo is reported before gigabytes are installed.
+        catalog.check(recipes)
     if packages:
-        if recipes := tuple(name for name in recipes if name not in packages):
-            catalog.check(recipes)
         names = [*dict.fromkeys(packages.values())]
         for path in extensions.build(
             workspace, environment, mode, names, wheel, rebuild=rebuild, force=force
@@ -71,7 +73,7 @@ def build_command(
             click.echo(path)
         if not recipes:
             return
-    result = build(environment_for(workspace, environment, mode, recipes), recipes, rebuild=rebuild)
+    result = build(ensure(workspace, environment, mode), recipes, catalog, rebuild=rebuild)
     for name in result.recipes:
         state = "From the cache:" if name in result.restored else "Up to date:"
         state = "Built" if name in result.compiled else state
@@ -125,8 +127,10 @@ def bench_command(
     limit that memory bandwidth sets. A wrong result exits with 1. Without a GPU, CUDA kernels
     are built but not run.
     """
+    from toolpin.environment.ensure import ensure
     from toolpin.kernels.bench import run_benchmark, show_report
-    from toolpin.kernels.build import build, environment_for
+    from toolpin.kernels.build import build
+    from toolpin.kernels.catalog import Catalog
 
     arguments = [f"--case={case}" for case in cases]
     switches = {"--quick": quick, "--json": as_json, "--force": force}
@@ -136,8 +140,9 @@ def bench_command(
             arguments.append(f"--{flag}={path if path == '-' else os.path.abspath(path)}")
     if paths["show"] is not None:
         return show_report(arguments)
-    active = environment_for(_workspace.require(), environment, mode, recipes)
-    built = build(active, recipes)
+    catalog = Catalog((workspace := _workspace.require()).root)
+    catalog.check(recipes)
+    built = build(active := ensure(workspace, environment, mode), recipes, catalog)
     return run_benchmark(active, [*(recipes or built.recipes), *arguments])
 
 

@@ -1,4 +1,4 @@
-"""Built wheels, shared by all workspaces.
+"""The built wheels of source packages and recipes, shared by all workspaces.
 
 An entry is the folder `<toolchain key>/built-wheels/<name>/<source key>/<variables' digest>` in the
 kernel cache, with the wheel and `record.json`. It is put there in one step, names no workspace, and
@@ -36,7 +36,7 @@ class Record:
     wheel: str
     sha256: str
     reads: list[str]
-    """Patterns for the names of the variables that count."""
+    """Patterns for the names of the variables that count. For a recipe, the files that do."""
     values: dict[str, str]
     """Digests of those that were set."""
     modules: list[str]
@@ -47,7 +47,16 @@ class Record:
 
 
 def folder(caches: Caches, toolchain_key: str, package: SourcePackage) -> Path:
-    return caches.kernels / toolchain_key / FOLDER / package.name / package.key
+    return home_in(caches.kernels, toolchain_key, package.name, package.key)
+
+
+def home_in(root: Path, toolchain_key: str, name: str, source_key: str) -> Path:
+    return root / toolchain_key / FOLDER / name / source_key
+
+
+def entries_of(root: Path, name: str) -> list[Path]:
+    """The folders of all the wheels of `name`."""
+    return [wheel.parent for _, wheel in _entries(root, f"*/{FOLDER}/{name}/*/*")]
 
 
 def objects(home: Path) -> Path:
@@ -86,6 +95,35 @@ def keep(home: Path, record: Record, wheel: Path) -> None:
             files.discard(entry)
         draft.rename(entry)
     shutil.rmtree(draft, ignore_errors=True)
+
+
+def trim(home: Path, most: int) -> None:
+    """Delete all but the newest entries."""
+    with contextlib.suppress(OSError):
+        for entry in sorted(home.glob("[!.]*"), key=lambda one: one.stat().st_mtime_ns)[:-most]:
+            files.discard(entry)
+
+
+def contents(caches: Caches) -> Iterator[tuple[str, Path]]:
+    """All that the kernel cache contains, with a word for each thing."""
+    for path in sorted(caches.kernels.glob("*/*")):
+        if path.parent.is_symlink() or path.is_symlink():
+            continue
+        if path.name != FOLDER:
+            yield "old kernel build", path
+        for entry in sorted(path.glob("*/*/*")) if path.name == FOLDER else ():
+            if entry.is_dir():
+                yield "ccache folder" if entry == objects(entry.parent) else "built wheel", entry
+
+
+def remove_empty(caches: Caches) -> None:
+    """Delete the folders that have no entry left. No build may be running."""
+    for home in caches.kernels.glob(f"*/{FOLDER}/*/*"):
+        with contextlib.suppress(OSError):
+            if not any(path.is_dir() for path in home.iterdir()):
+                shutil.rmtree(home)
+                for folder in home.parents[:3]:
+                    folder.rmdir()
 
 
 def _entries(home: Path, pattern: str) -> Iterator[tuple[Record, Path]]:

@@ -8,9 +8,14 @@ KEY_FILE = ".key"
 """In the package: the key of the toolchain that built it. One installed from a wheel has none."""
 
 
+def folders(site_packages: Path) -> list[Path]:
+    """Those of the installed package, with its metadata first."""
+    return [*site_packages.glob(f"{NAME}-*.dist-info"), *site_packages.glob(NAME)]
+
+
 def remove_if_stale(package: Path, key: str) -> bool:
     stamp = package / KEY_FILE
     is_stale = stamp.is_file() and stamp.read_bytes() != key.encode()
-    if is_stale:
-        shutil.rmtree(package)
+    for folder in folders(package.parent) if is_stale else ():
+        shutil.rmtree(folder)
     return is_stale

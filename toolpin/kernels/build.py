@@ -8,18 +8,15 @@ from pathlib import Path
 
 from toolpin import console, files
 from toolpin.activation.environment import Environment
-from toolpin.environment.ensure import ensure
 from toolpin.errors import ToolpinError
-from toolpin.install.built_kernels import NAME, remove_if_stale
-from toolpin.kernels import database, package, store
+from toolpin.install.built_kernels import KEY_FILE, NAME, remove_if_stale
+from toolpin.kernels import database, package
 from toolpin.kernels.catalog import Catalog
-from toolpin.kernels.ninja import BuildFolder
+from toolpin.kernels.libraries import Libraries, Library
 from toolpin.kernels.plan import Plan, Tools, plan
 from toolpin.kernels.recipe import Recipe, quoted
 from toolpin.mutex import Mutex
 from toolpin.toolchain.model import Toolchain
-from toolpin.workspace.lock_mode import LockMode
-from toolpin.workspace.model import Workspace
 
 
 @dataclass(frozen=True)
@@ -34,14 +31,6 @@ class Build:
     """The toolchain whose torch and Python it needs, if one of them is a torch extension."""
     restored: Sequence[str] = ()
     """The recipes that came from the cache, with nothing compiled."""
-
-
-def environment_for(
-    workspace: Workspace, environment: str | None, mode: LockMode, names: Sequence[str]
-) -> Environment:
-    """The environment to build `names` in. A typo is reported before gigabytes are installed."""
-    Catalog(workspace.root).check(names)
-    return ensure(workspace, environment, mode)
 
 
 def build(
@@ -59,30 +48,44 @@ def build(
     tools = Tools.of(environment)
     plans = _plans(choice.recipes, catalog, tools)
     target = environment.paths.site_packages / NAME
-    folder = BuildFolder(store.build_folder(environment.state, environment.key), tools)
+    libraries, toolchain = Libraries(tools), environment.toolchain
+    folder = libraries.folder.path
 
     with Mutex.BUILD.at(environment.state / "kernels.lock"):
         earlier = package.installed(target)
         # First, because the build may fail and must not leave another toolchain's work behind.
         remove_if_stale(target, environment.key)
-        _remove_others(folder.path)
-        others = _still_current([n for n in earlier if n not in _names(plans)], catalog, folder)
+        _remove_others(folder)
+        unnamed = [name for name in earlier if name not in _names(plans)]
+        others, found = _still_current(unnamed, catalog, libraries)
         everything = list({one.recipe.name: one for one in (*plans, *others)}.values())
         # Before compiling: an editor is of most use when the code does not build.
-        _write_database(everything, catalog, folder.path)
-        compiled = folder.make(plans, rebuild=rebuild)
-        contents = package.contents(catalog, plans, folder.path, environment.toolchain)
-        wanted = package.contents(catalog, everything, folder.path, environment.toolchain)
-        package.install(target, wanted, environment.key)
+        _write_database(everything, catalog, folder)
+        made = libraries.make([one for one in plans if one.steps], rebuild=rebuild)
+        data = {name: library.data for name, library in (found | made).items()}
+        contents = package.contents(catalog, plans, data, toolchain)
+        wanted = package.contents(catalog, everything, data, toolchain)
+        package.install(environment, wanted, _bound_to(everything, toolchain), folder / ".new")
 
     if removed := [name for name in earlier if name not in _names(everything)]:
         console.note(f"removed the out-of-date {quoted(removed)} from the environment")
     # One that only requires others has nothing to compile, but can still be new here.
     new = [one.recipe.name for one in plans if not one.steps and one.recipe.name not in earlier]
-    restored = [name for name in _names(plans) if name in folder.restored and name not in compiled]
+    compiled = [name for name, library in made.items() if library.origin == "compiler"]
+    restored = [name for name, library in made.items() if library.origin == "store"]
     (restored if restored and not compiled else compiled).extend(new)
-    bound_to = environment.toolchain if any(plan.torch for plan in plans) else None
-    return Build(_names(plans), compiled, contents, bound_to, restored)
+    return Build(_names(plans), compiled, contents, _bound_to(plans, toolchain), restored)
+
+
+def built_here(environment: Environment) -> list[str]:
+    """The installed recipes that the workspace still has. None if they came from a wheel."""
+    target, catalog = environment.paths.site_packages / NAME, Catalog(environment.workspace.root)
+    names = package.installed(target) if (target / KEY_FILE).exists() else []
+    return [name for name in names if name in catalog.folders]
+
+
+def _bound_to(plans: Sequence[Plan], toolchain: Toolchain) -> Toolchain | None:
+    return toolchain if any(plan.torch for plan in plans) else None
 
 
 def _write_database(plans: Sequence[Plan], catalog: Catalog, build_folder: Path) -> None:
@@ -109,18 +112,22 @@ def _remove_others(folder: Path) -> None:
             shutil.rmtree(other, ignore_errors=True)
 
 
-def _still_current(names: Sequence[str], catalog: Catalog, folder: BuildFolder) -> list[Plan]:
-    """Plans for those of the installed recipes `names` whose libraries match their sources.
+def _still_current(
+    names: Sequence[str], catalog: Catalog, libraries: Libraries
+) -> tuple[list[Plan], dict[str, Library]]:
+    """Those of the installed recipes `names` whose libraries match their sources.
 
     The rest must go: the Python that they share is about to be replaced by today's.
     """
-    current: list[Plan] = []
+    current, kept, tools = list[Plan](), dict[str, Library](), libraries.folder.tools
     for name in names:
         try:
-            choice = catalog.choose([name], folder.tools.environment.toolchain)
-            plans = _plans(choice.recipes, catalog, folder.tools)
+            choice = catalog.choose([name], tools.environment.toolchain)
+            plans = _plans(choice.recipes, catalog, tools)
         except ToolpinError:
             continue
-        if not any(map(folder.outdated, plans)):
+        found = {one.recipe.name: libraries.find(one) for one in plans if one.steps}
+        if all(found.values()):
             current += plans
-    return current
+            kept |= {recipe: library for recipe, library in found.items() if library}
+    return current, kept

@@ -1,87 +1,110 @@
-"""A build folder, in which ninja runs the steps whose results are out of date."""
+"""A build folder, in which ninja runs the recipes' commands through the launcher."""
 
+import contextlib
 import os
 import re
 import shlex
+import shutil
 import signal
 import subprocess
-from collections.abc import Callable, Sequence
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from toolpin import console, files
 from toolpin.errors import BuildFailed, ToolpinError
-from toolpin.host import process
-from toolpin.kernels.plan import SPECS, Plan, Step, Tools
+from toolpin.extensions.launcher import scripts
+from toolpin.extensions.launcher.settings import Settings
+from toolpin.host import process, resources
+from toolpin.kernels.plan import SPECS, Plan, Tools
 from toolpin.kernels.recipe import quoted
-from toolpin.kernels.results import Results
 
 _STATUS = re.compile(r"\[toolpin (\d+)/(\d+)\] (.*)")
 _FAILED = re.compile(r"FAILED: (?:\[code=\d+\] )?(\S+)")
+
+
+@dataclass(frozen=True)
+class Run:
+    started: int
+    """By the file system's clock, in nanoseconds."""
+    finished: set[str]
+    """The outputs that were made."""
+    failure: BuildFailed | None
 
 
 class BuildFolder:
     def __init__(self, path: Path, tools: Tools) -> None:
         self.path = path
         self.tools = tools
-        self.restored: set[str] = set()
-        """The recipes for which a result came from the cache."""
-        self._results = Results(path, tools.environment)
 
-    def outdated(self, plan: Plan) -> list[Step]:
-        """The steps of `plan` that must run, once the cache has given what it has."""
-        self._lay_out(plan)
-        steps: list[Step] = []
-        for step in plan.steps:
-            if any(earlier.output in step.after for earlier in steps):
-                steps.append(step)
-            elif not self._results.is_up_to_date(plan, step):
-                if self._results.restore(plan, step):
-                    self.restored.add(plan.recipe.name)
-                else:
-                    steps.append(step)
-        return steps
+    def run(self, plans: Sequence[Plan], namespaces: Mapping[str, str], *, anew: bool) -> Run:
+        """Run every step of `plans`. Unless `anew`, ccache spares the files that are as they were.
 
-    def make(self, plans: Sequence[Plan], *, rebuild: bool = False) -> list[str]:
-        """Bring the libraries of `plans` up to date. Returns the recipes that needed work."""
-        due = []
+        It finds only what was compiled under the recipe's entry in `namespaces`.
+        """
         for plan in plans:
-            self._lay_out(plan)
-            due += [(plan, step) for step in (plan.steps if rebuild else self.outdated(plan))]
-        if not due:
-            return []
-        work = dict.fromkeys(plan.recipe.name for plan, _ in due)
-        steps = [step for _, step in due]
-        for step in steps:
-            self._results.discard(step)
-            process.announce(step.command)
+            self.lay_out(plan)
+            for step in plan.steps:
+                (self.path / step.output).unlink(missing_ok=True)
+                process.announce(step.command)
         self._write_specs()
-        script = self.path / "build.ninja"
-        files.write(script, os.fsencode(_script(steps)))
-        script.touch()
-        started = script.stat().st_mtime_ns
-
-        with console.progress(f"Building {', '.join(work)}") as report:
-            code, finished, lines = self._run(report)
+        work = [plan.recipe.name for plan in plans]
+        with tempfile.TemporaryDirectory(prefix="toolpin-", ignore_cleanup_errors=True) as scratch:
+            commands = _commands(plans, self._stand_ins(plans, scratch), namespaces)
+            files.write(script := self.path / "build.ninja", os.fsencode(_script(plans, commands)))
+            script.touch()
+            started = script.stat().st_mtime_ns
+            with console.progress(f"Building {', '.join(work)}") as report:
+                code, ended, lines = self._run(report, {"CCACHE_RECACHE": "1"} if anew else {})
 
         failed = [found[1] for line in lines if (found := _FAILED.match(line))]
-        self._results.look_again()
-        for plan, step in due:
-            if step.output in finished and step.output not in failed:
-                self._results.record(plan, step, started)
-        output = _for_reading(lines, plans)
-        if output:
+        if output := _for_reading([one for one in lines if one not in commands.values()], plans):
             console.say("\n".join(f" {line}" for line in output.splitlines()))
-        if code:
-            names = dict.fromkeys(name.partition("/")[0] for name in failed) or work
-            raise BuildFailed(
-                f"could not build {quoted(names)}",
-                output="\n".join(lines),
-                hint=f"the compiler's output is above; the files are in `{self.path}`, "
-                "with the commands in `build.ninja`",
-            )
-        return list(work)
+        names = dict.fromkeys(name.partition("/")[0] for name in failed) or work
+        failure = BuildFailed(
+            f"could not build {quoted(names)}",
+            output="\n".join(lines),
+            hint=f"the compiler's output is above; the files are in `{self.path}`, "
+            "with the commands in `compile_commands.json`",
+        )
+        return Run(started, ended - {*failed}, failure if code else None)
 
-    def _lay_out(self, plan: Plan) -> None:
+    @property
+    def _jobs(self) -> int:
+        given = self.tools.variables.get("MAX_JOBS", "").strip()
+        return int(given) if given.isdecimal() and int(given) else resources.cores()
+
+    def _stand_ins(self, plans: Sequence[Plan], scratch: str) -> dict[str, str]:
+        """The launcher for each compiler. An attached environment's are the launcher already."""
+        tools, environment = self.tools, self.tools.environment
+        if environment.installation.attached:
+            return {}
+        real = {"PATH": "", "CXX": tools.cxx}
+        if has_cuda := any(plan.recipe.device == "cuda" for plan in plans):
+            real |= dict.fromkeys(("CUDA_HOME", "CUDA_PATH"), str(tools.cuda_home))
+        sources = sum(len(plan.recipe.sources) for plan in plans)
+        ccache = shutil.which("ccache", path=environment.paths.compilers / "bin")
+        # With a base folder, ccache would change the paths that the library records.
+        caching = scripts.ccache_variables(tools.variables, environment.key, "", anew=False)
+        settings = Settings(
+            compilers={},
+            archs="",
+            standard=0,
+            cxx_flags=[],
+            nvcc_flags=[],
+            jobs=self._jobs,
+            threads=max(1, min(len(environment.toolchain.archs), self._jobs // sources)),
+            ccache=ccache if _can_write(caching["CCACHE_DIR"]) else None,
+            ccache_variables=caching,
+            scratch=scratch,
+            prefix=str(environment.prefix),
+            owner=0,  # ninja ends the compilers, and ends with toolpin.
+        )
+        made = scripts.install(self.path / ".launcher", real, settings)
+        return {tools.cxx: made["CXX"]} | ({tools.nvcc: made["CUDACXX"]} if has_cuda else {})
+
+    def lay_out(self, plan: Plan) -> None:
         (self.path / plan.recipe.name).mkdir(parents=True, exist_ok=True)
         for name, target in plan.links.items():
             files.link(self.path / name, target)
@@ -100,17 +123,17 @@ class BuildFolder:
                 )
             files.write(self.path / SPECS, done.stdout)
 
-    def _run(self, report: Callable[[int, int], None]) -> tuple[int, set[str], list[str]]:
+    def _run(
+        self, report: Callable[[int, int], None], more: Mapping[str, str]
+    ) -> tuple[int, set[str], list[str]]:
         """Run ninja. Returns its exit code, the outputs whose steps ended, and what they said."""
-        jobs = self.tools.variables.get("MAX_JOBS", "").strip()
-        limit = [f"-j{jobs}"] if jobs.isdecimal() and int(jobs) else []
         finished: set[str] = set()
         lines: list[str] = []
-        process.announce(command := [self.tools.ninja, *limit])
+        process.announce(command := [self.tools.ninja, f"-j{self._jobs}"])
         with subprocess.Popen(
             command,
             cwd=self.path,
-            env={**self.tools.variables, "NINJA_STATUS": "[toolpin %f/%t] "},
+            env={**self.tools.variables, **more, "NINJA_STATUS": "[toolpin %f/%t] "},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -132,21 +155,37 @@ class BuildFolder:
         return ninja.returncode, finished, lines
 
 
-def _script(steps: Sequence[Step]) -> str:
+def _can_write(folder: str) -> bool:
+    """ccache fails a compile if it cannot make its folder, as in a read-only home."""
+    with contextlib.suppress(OSError):
+        os.makedirs(folder, exist_ok=True)
+    return os.access(folder, os.W_OK)
+
+
+def _commands(
+    plans: Sequence[Plan], stand_ins: Mapping[str, str], namespaces: Mapping[str, str]
+) -> dict[str, str]:
+    """The shell's line for each output."""
+    commands = {}
+    for plan in plans:
+        setting = f"CCACHE_NAMESPACE={namespaces[plan.recipe.name]}"
+        for step in plan.steps:
+            program, *arguments = step.command
+            line = shlex.join([stand_ins.get(program, program), *arguments])
+            commands[step.output] = f"{setting} {line}"
+    return commands
+
+
+def _script(plans: Sequence[Plan], commands: Mapping[str, str]) -> str:
     lines = ["rule run", "  command = $line", "  description = $out"]
-    for step in steps:
+    for step in (step for plan in plans for step in plan.steps):
         lines.append(" ".join(["\nbuild", f"{step.output}:", "run", *step.after]))
-        lines.append("  line = " + shlex.join(step.command).replace("$", "$$"))
+        lines.append("  line = " + commands[step.output].replace("$", "$$"))
     return "\n".join(lines) + "\n"
 
 
 def _for_reading(lines: Sequence[str], plans: Sequence[Plan]) -> str:
     """The compilers' words alone, with the user's own paths in place of the links to them."""
-    commands = {shlex.join(step.command) for plan in plans for step in plan.steps}
-    text = "\n".join(
-        line
-        for line in lines
-        if line not in commands and not line.startswith(("FAILED: ", "ninja: build stopped"))
-    )
+    text = "\n".join(one for one in lines if not one.startswith(("FAILED: ", "ninja: build stop")))
     links = {name: str(target) for plan in plans for name, target in plan.links.items()}
     return re.sub(r"\b\w+/in\d+(?=/)", lambda found: links.get(found[0], found[0]), text).strip()

@@ -1,16 +1,21 @@
-"""The files of the `toolpin_kernels` package, and their place in an environment."""
+"""The `toolpin_kernels` package: its files, its wheel, and its place in an environment."""
 
 import json
-import os
+import platform
 import shutil
+import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from toolpin import files
-from toolpin.install.built_kernels import KEY_FILE
+from toolpin import __version__, files
+from toolpin.activation.environment import Environment
+from toolpin.extensions import wheel_file
+from toolpin.install import built_kernels
+from toolpin.install.built_kernels import KEY_FILE, NAME
 from toolpin.kernels.catalog import Catalog
 from toolpin.kernels.plan import Plan
 from toolpin.toolchain.model import Toolchain
+from toolpin.toolchain.versions import minor
 
 BUILD_FILE = "build.json"
 _EXTENSION_INIT = b"""\
@@ -18,15 +23,30 @@ from .. import extension_loader
 
 globals().update(extension_loader.exports(__name__.rpartition(".")[2]))
 """
+_INFO = f"{NAME}-{__version__}.dist-info"
+_METADATA = f"""\
+Metadata-Version: 2.1
+Name: {NAME}
+Version: {__version__}
+Summary: Fused kernels built by toolpin; `python -m {NAME}.bench` checks and times them
+Requires-Python: >=3.8
+Requires-Dist: torch{{torch}}
+"""
+_WHEEL = """\
+Wheel-Version: 1.0
+Generator: toolpin
+Root-Is-Purelib: false
+Tag: {tag}
+"""
 
 Contents = Mapping[str, bytes]
 """File contents by path inside the package."""
 
 
 def contents(
-    catalog: Catalog, plans: Iterable[Plan], build_folder: Path, toolchain: Toolchain
+    catalog: Catalog, plans: Iterable[Plan], libraries: Mapping[str, bytes], toolchain: Toolchain
 ) -> Contents:
-    """The package with the recipes of `plans`, whose libraries lie in `build_folder`."""
+    """The package with the recipes of `plans`, whose `libraries` are given by recipe."""
     found = {path.name: path.read_bytes() for path in catalog.built_in.glob("*.py")}
     found["py.typed"] = b""
     for folder in catalog.shared.values():
@@ -36,7 +56,7 @@ def contents(
             found[f"{plan.recipe.name}/__init__.py"] = _EXTENSION_INIT
         found |= _python_files(plan.recipe.folder)
         if plan.library:
-            found[plan.library] = (build_folder / plan.library).read_bytes()
+            found[plan.library] = libraries[plan.recipe.name]
         found[f"{plan.recipe.name}/{BUILD_FILE}"] = _describe(plan, catalog, toolchain)
     return found
 
@@ -69,24 +89,52 @@ def installed(package: Path) -> list[str]:
     return sorted(path.parent.name for path in package.glob(f"*/{BUILD_FILE}"))
 
 
-def install(package: Path, wanted: Contents, key: str) -> None:
-    """Make the folder `package` contain exactly `wanted`.
+def write_wheel(contents: Contents, folder: Path, bound_to: Toolchain | None = None) -> Path:
+    """Write the package `contents` into `folder`. The same files give the same bytes anywhere."""
+    python, torch = "py3-none", ">=2.0"
+    if bound_to:
+        series = "cp" + minor(bound_to.python or "").replace(".", "")
+        abi = "cp" + bound_to.python_series.replace(".", "")
+        # The wildcard admits conda's `.postN` releases.
+        python, torch = f"{series}-{abi}", f"=={bound_to.torch}.*"
+    tag = f"{python}-linux_{platform.machine()}"
+    members = {f"{NAME}/{name}": data for name, data in contents.items()}
+    members[f"{_INFO}/METADATA"] = _METADATA.format(torch=torch).encode()
+    members[f"{_INFO}/WHEEL"] = _WHEEL.format(tag=tag).encode()
+    files.make_folder(folder)
+    wheel_file.write(path := folder / f"{NAME}-{__version__}-{tag}.whl", members, compress=False)
+    return path
 
-    Each file is replaced by a rename, so a process that has a library loaded keeps the old one.
+
+def install(
+    environment: Environment, wanted: Contents, bound_to: Toolchain | None, work: Path
+) -> None:
+    """Make the installed package contain exactly `wanted`. `work` is a folder for this alone.
+
+    uv installs beside the environment, and the result is moved in whole. So a kill leaves no half
+    of a package, and a process that has a library loaded keeps the old one.
     """
-    wanted = {KEY_FILE: key.encode(), **wanted}
-    for name, data in wanted.items():
-        path = package / name
-        if files.write(path, data) and path.suffix == ".py":
-            # Python would trust the old bytecode after an edit of equal size within a second.
-            shutil.rmtree(path.parent / "__pycache__", ignore_errors=True)
-    folders = {str(parent) for name in wanted for parent in Path(name).parents}
-    for folder in folders:
-        for path in (package / folder).iterdir():
-            name = os.path.relpath(path, package)
-            if name in wanted or name in folders or path.name == "__pycache__":
-                continue
-            if path.is_dir() and not path.is_symlink():
-                shutil.rmtree(path, ignore_errors=True)
-            elif not path.name.startswith(".nfs"):  # NFS keeps a replaced library that is in use.
-                path.unlink()
+    wanted, site = {KEY_FILE: environment.key.encode(), **wanted}, environment.paths.site_packages
+    if (site / _INFO).is_dir() and _present(site / NAME) == wanted:
+        return
+    shutil.rmtree(work, ignore_errors=True)
+    work.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=work, ignore_cleanup_errors=True) as stage:
+        write_wheel(wanted, Path(stage), bound_to)
+        environment.workspace.uv.run(
+            *("pip", "install", "--no-config", "--no-cache", "--offline", "--quiet", "--no-deps"),
+            # By name, or uv would record the wheel's path as the package's origin.
+            *("--no-index", "--find-links=.", "--target=new", "--link-mode=copy", NAME),
+            f"--python={environment.paths.python}",
+            cwd=Path(stage),
+        )
+        site.mkdir(parents=True, exist_ok=True)
+        for old in built_kernels.folders(site):
+            shutil.move(old, stage)
+        for name in (NAME, _INFO):
+            shutil.move(Path(stage, "new", name), site / name)
+
+
+def _present(package: Path) -> Contents:
+    paths = (path.relative_to(package) for path in package.rglob("*") if path.is_file())
+    return {str(p): (package / p).read_bytes() for p in paths if "__pycache__" not in p.parts}

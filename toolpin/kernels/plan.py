@@ -52,8 +52,6 @@ class Step:
     """Outputs of other steps that it reads."""
     depfile: str | None = None
     """Where the command lists the other files that it read."""
-    is_shareable: bool = True
-    """Whether another workspace may take its result from the cache."""
 
 
 @dataclass
@@ -206,5 +204,7 @@ def _link(plan: Plan, tools: Tools) -> Step:
         command += [f"-L{libraries}", f"-L{libraries / 'stubs'}"]
         command += _TORCH_CUDA if plan.torch else _CUDART
     command.append(f"-L{tools.environment.paths.compilers / 'lib'}")
-    # Nothing records what a recipe's own libraries held.
-    return Step(output, tuple(command), objects, is_shareable=not recipe.link_flags)
+    if not recipe.link_flags:  # Then it reads only the toolchain's own libraries.
+        return Step(output, tuple(command), objects)
+    depfile = f"{recipe.name}/link.d"
+    return Step(output, (*command, f"-Wl,--dependency-file={depfile}"), objects, depfile)

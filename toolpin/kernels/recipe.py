@@ -1,6 +1,7 @@
 """`recipe.toml`: what a kernel is built from."""
 
 import keyword
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -186,6 +187,16 @@ class _Table:
             if not isinstance(item, str) or not item or any(stop in item for stop in "\n\r\0"):
                 raise self.misspelt(key, f"must list strings of one line, not {item!r}")
         return tuple(items)
+
+
+def visible_files(folder: Path) -> list[str]:
+    """The relative paths of the files under `folder`, less hidden ones and bytecode."""
+    found = []
+    for parent, inner, names in os.walk(folder):
+        inner[:] = [name for name in inner if not name.startswith((".", "__pycache__"))]
+        inside = Path(parent).relative_to(folder)
+        found += [(inside / name).as_posix() for name in names if not name.startswith(".")]
+    return sorted(found)
 
 
 def quoted(names: Iterable[str]) -> str:

@@ -19,7 +19,7 @@ from toolpin.manifest import tool_table
 from toolpin.mutex import Mutex
 from toolpin.network import download
 from toolpin.network.connection import forbidden_offline
-from toolpin.pack import archive, built_wheels, kernels, workspace_files
+from toolpin.pack import archive, built_wheels, workspace_files
 from toolpin.pixi import binary, conda_archives
 from toolpin.workspace.lock_mode import LockMode
 from toolpin.workspace.model import Workspace
@@ -55,8 +55,9 @@ def pack(
         )
     pixi = workspace.pixi().program
     sources = _section(archive.WORKSPACE, own) | _section(archive.PIXI, binary.files_of(pixi))
-    built, libraries = kernels.collect(workspace, packed, mode)
-    sources |= _section(archive.KERNELS, libraries | built_wheels.collect(workspace, packed, mode))
+    built, entries = built_wheels.of_recipes(workspace, packed, mode)
+    entries |= built_wheels.of_packages(workspace, packed, mode)
+    sources |= _section(archive.KERNELS, entries)
 
     with _scratch(output) as scratch:
         for file, text in ((manifest.path, manifest.text), (manifest.lock_path, lock.text)):

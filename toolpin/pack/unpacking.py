@@ -15,7 +15,7 @@ from toolpin.host import detect, disk_space
 from toolpin.install import pypi_files
 from toolpin.lockfile.model import Locked
 from toolpin.mutex import Mutex
-from toolpin.pack import archive, kernels
+from toolpin.pack import archive, built_wheels
 from toolpin.pack.archive import Reader
 from toolpin.pixi import conda_archives, package_cache
 from toolpin.pixi.caches import CARRIED, Caches
@@ -157,4 +157,4 @@ def _install(root: Path, reader: Reader) -> None:
     workspace = Workspace(root / index.manifest)
     for name in index.environments:
         environment = ensure(workspace, name, LockMode(locked=True, offline=True))
-        kernels.restore(environment, index.environments[name])
+        built_wheels.install_recipes(environment, index.environments[name])
