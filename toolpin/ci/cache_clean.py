@@ -18,7 +18,6 @@ from toolpin.activation import install_record
 from toolpin.errors import ToolpinError
 from toolpin.extensions import package, store
 from toolpin.install import pypi_files
-from toolpin.install.pypi import wheel_folder
 from toolpin.kernels import libraries
 from toolpin.kernels.catalog import Catalog
 from toolpin.lockfile.check import local_toolchain
@@ -118,7 +117,7 @@ def _surplus(workspace: Workspace, kept: list[Locked]) -> Iterator[tuple[str, Pa
     for path in caches.sources.glob("*"):
         if not any(_is_checkout_of(path, locked) for locked in kept):
             yield "source tree", path
-    for path in _surplus_wheels(workspace, kept):
+    for path in sorted(caches.wheels.glob("*")):  # They are unpacked again from the PyPI files.
         yield "wheel folder", path
     for path in package_cache.index_files(caches):
         with suppress(OSError):
@@ -129,11 +128,6 @@ def _surplus(workspace: Workspace, kept: list[Locked]) -> Iterator[tuple[str, Pa
 def _is_checkout_of(folder: Path, locked: Locked) -> bool:
     places = (one.location for one in locked.pypi.values() if one.location.startswith("git+"))
     return any((folder / place.rpartition("#")[2]).is_dir() for place in places)
-
-
-def _surplus_wheels(workspace: Workspace, kept: list[Locked]) -> list[Path]:
-    names = [wheel_folder(workspace.caches).name for locked in kept if locked.pypi]
-    return _others(workspace.caches.wheels, names)
 
 
 def _surplus_builds(workspace: Workspace, kept: list[Locked]) -> Iterator[tuple[str, Path]]:
