@@ -113,7 +113,7 @@ def test_commands_that_compile(cpu_workspace, outer_environment):
             run(line, cpu_workspace, outer_environment)
     finally:
         made = [cpu_workspace / name for name in set(os.listdir(cpu_workspace)) - before]
-        for path in (*made, *cpu_workspace.glob(".pixi/envs/*/lib/*/*/toolpin_kernels")):
+        for path in (*made, *cpu_workspace.glob(".pixi/envs/*/lib/*/*/toolpin_kernels*")):
             subprocess.run(["rm", "-rf", path], check=True)
 
 

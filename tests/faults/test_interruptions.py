@@ -101,5 +101,5 @@ def test_build(toolpin, cpu_workspace, outer_environment):
             assert int(subprocess.check_output([sys.executable, "-c", call])) == answers[-1]
     finally:
         shutil.rmtree(folder.parent)
-        for package in cpu_workspace.glob(".pixi/envs/*/lib/*/site-packages/toolpin_kernels"):
+        for package in cpu_workspace.glob(".pixi/envs/*/lib/*/site-packages/toolpin_kernels*"):
             shutil.rmtree(package, ignore_errors=True)

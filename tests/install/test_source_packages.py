@@ -323,7 +323,8 @@ def test_a_pack_and_a_cache_carry_the_wheels(workspace, tmp_path):
     (workspace.root / "ext" / "nearby.py").write_text("print('second')\n")
     assert workspace("cache", "key", "--kernels").stdout != key
     workspace("install")
-    removed = json.loads(workspace("cache", "clean", "--dry-run", "--json").stdout)["removed"]
+    listed = workspace("cache", "clean", "--built-wheels", "--dry-run", "--json")
+    removed = json.loads(listed.stdout)["removed"]
     [old] = [Path(one["path"]) for one in removed if workspace.store in Path(one["path"]).parents]
-    assert old.parent.name == "nearby"
+    assert old.parents[1].name == "nearby"
     assert zipfile.ZipFile(*old.rglob("*.whl")).read("nearby.py") == b"print('first')\n"
