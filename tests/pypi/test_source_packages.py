@@ -105,6 +105,18 @@ def local(project, files):
     return folder
 
 
+@pytest.mark.parametrize(("files", "edited"), [(LISTED, "needs.in"), (CONSTANT, "setup.py")])
+def test_an_edit_to_a_folders_requirements_outdates_the_lock(with_pypi, files, edited):
+    folder = local(with_pypi, files)
+    with_pypi.adopt("torch\n./ext\n")
+    assert from_pypi(with_pypi)["plain"] == "2.0"
+    (folder / edited).write_text(files[edited].replace("plain", "plain<2"))
+    assert "toolpin lock" in with_pypi.refuses("lock", "--check")
+    with_pypi("lock")
+    assert from_pypi(with_pypi)["plain"] == "1.0"
+    with_pypi("lock", "--check")
+
+
 def test_requirements_that_pixi_rewrites_leave_the_lock_up_to_date(with_pypi):
     needs = [
         "Plain[B_c, a] (<3.0.0, >=1.0, !=1.5.*)",

@@ -1,6 +1,6 @@
 """Why a manifest does not lock, in a few lines, and the command that would make it."""
 
-from dataclasses import replace
+from collections.abc import Callable
 
 from rattler import MatchSpec
 
@@ -8,7 +8,7 @@ from toolpin import console
 from toolpin.errors import ToolpinError
 from toolpin.lockfile.check import with_toolchains
 from toolpin.lockfile.model import Lock, Locked
-from toolpin.locking.toolchains import choose, together
+from toolpin.locking.toolchains import choose, moves
 from toolpin.locking.toolchains.constraints import resolver_for
 from toolpin.manifest import tool_table
 from toolpin.manifest.model import Manifest
@@ -20,8 +20,7 @@ from toolpin.resolver.search import Resolver
 from toolpin.toolchain import torch_wheels
 from toolpin.toolchain.model import WHEEL_TORCH, Toolchain
 from toolpin.toolchain.refusal import Offer, Refusal
-from toolpin.toolchain.request import Request, parse_request
-from toolpin.toolchain.versions import minor
+from toolpin.toolchain.request import Request
 from toolpin.workspace.model import Workspace
 
 
@@ -37,27 +36,15 @@ def explained(workspace: Workspace, manifest: Manifest, error: PixiError | UvErr
 
 
 def _other_toolchain(workspace: Workspace, manifest: Manifest, owner: str) -> Offer | None:
-    """A torch and a Python for the same target that the PyPI packages accept."""
-    stored = tool_table.request(manifest, owner)
-    platform = stored.platform[0]
+    """PyTorch's wheels come first, since a package that pins torch was built against those."""
+    request = tool_table.request(manifest, owner)
+    platform, sources = request.platform[0], (WHEEL_TORCH, request.source)
     held = choose.locked_toolchains(manifest, workspace.lock, owner).get(platform)
-    for source in dict.fromkeys((WHEEL_TORCH, stored.source)):
-        request = replace(stored.without("torch", "python", "cuda", "gcc"), torch_from=source)
-        try:
-            with console.held_back():
-                found = together.choose(workspace, manifest, owner, platform, request).toolchain
-        except ToolpinError:
-            continue
-        step = Request(
-            torch=f"=={found.torch}",
-            python=f"{minor(found.python or '')}.*",
-            cuda=f"{found.torch_cuda}.*" if stored.cuda else None,
-            gcc="*" if stored.gcc else None,
-            torch_from=None if stored.source == source else source,
-        )
-        if found != held:
-            return Offer(step, f"{{}} moves to {found.headline}")
-    return None
+    return moves.offer(workspace, manifest, owner, platform, sources, fits=_is_not(held))
+
+
+def _is_not(held: Toolchain | None) -> Callable[[Toolchain], bool]:
+    return lambda other: not held or other.headline != held.headline
 
 
 def require_loadable(workspace: Workspace, manifest: Manifest, lock: Lock) -> None:
@@ -103,13 +90,21 @@ def _conda_clash(
         held = choose.locked_toolchains(manifest, workspace.lock, owner).get(platform)
         resolver = resolver_for(workspace, manifest, error.environment, platform, request)
         _require_satisfiable(resolver)
-        choice = reasons.choose(resolver, request, held)
-        if held and (step := _request_between(held, choice.toolchain)):
+        try:
+            choice = reasons.choose(resolver, request, held)
+        except Refusal as refusal:
+            if not held:
+                raise
+            message = refusal.message
+        else:
+            if not held or not _is_not(held)(choice.toolchain):
+                continue
             passed = choice.passed_over
             why = next((r.reason for r in passed if "clash" in r.reason), "it is not available")
             message = f"`{error.environment}` has {held.headline}, and {why}"
-            offer = Offer(step, "{} moves it to a toolchain that fits")
-            return Refusal(message, offer, arguments=tool_table.environment_flag(owner))
+        offer = moves.offer(workspace, manifest, owner, platform, [request.source])
+        advice = offer or "loosen or remove the dependency that clashes"
+        return Refusal(message, advice, arguments=tool_table.environment_flag(owner))
     return error
 
 
@@ -125,12 +120,3 @@ def _require_satisfiable(resolver: Resolver) -> None:
                 f"no release of `{name}` is " + " and also ".join(f"`{spec}`" for spec in specs),
                 hint=f"the newest are {', '.join(resolver.versions(name)[:6])}",
             )
-
-
-def _request_between(old: Toolchain, new: Toolchain) -> Request | None:
-    """The one flag that takes `old` towards `new`: the other parts follow from it."""
-    for flag, part in (("torch", "torch"), ("cuda", "nvcc"), ("gcc", "gcc"), ("python", "python")):
-        before, after = (minor(getattr(one, part) or "0") for one in (old, new))
-        if before != after:
-            return parse_request({flag: after})
-    return None

@@ -10,7 +10,7 @@ from toolpin import console
 from toolpin.errors import ToolpinError
 from toolpin.lockfile.check import local_toolchain, toolchain_of, with_toolchains
 from toolpin.lockfile.model import Lock, Locked
-from toolpin.locking.toolchains import together
+from toolpin.locking.toolchains import moves
 from toolpin.manifest import catalogue, local_gpus, tool_table
 from toolpin.manifest.catalogue import Extension
 from toolpin.manifest.model import CONDA, PYPI, Manifest
@@ -164,23 +164,14 @@ def _refusal(
 
     def other_toolchain() -> list[str | Offer]:
         bounds = Request(
-            torch=entry.torch or "*", cuda=entry.cuda or "*", python=entry.python or "*"
+            torch=entry.torch or None, cuda=entry.cuda or None, python=entry.python or None
         )
-        for source in dict.fromkeys((request.source, WHEEL_TORCH)):
-            asked = replace(bounds, torch_from=source).over(request)
-            try:
-                with console.held_back():
-                    found = together.choose(workspace, manifest, owner, locked.platform, asked)
-            except ToolpinError:
-                continue
-            if not _unmet(entry, chosen := found.toolchain):
-                step = Request(
-                    torch=f"=={chosen.torch}",
-                    cuda=chosen.torch_cuda and f"{chosen.torch_cuda}.*",
-                    python=f"{minor(chosen.python or '')}.*",
-                    torch_from=None if source == request.source else source,
-                )
-                return [Offer(step, f"{{}} moves to {chosen.headline}")]
-        return ["no such toolchain fits the target; for CUDA 11, see `--nvcc-from`"]
+        entries, origins = catalogue.of(manifest), (request.source, WHEEL_TORCH)
+
+        def fits(other: Toolchain) -> bool:
+            return not any(_missed(entries, manifest, locked, other))
+
+        offer = moves.offer(workspace, manifest, owner, locked.platform, origins, bounds, fits)
+        return [offer or "no such toolchain fits the target; for CUDA 11, see `--nvcc-from`"]
 
     return Refusal(message, arguments=flag, search=other_toolchain)

@@ -4,14 +4,17 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from toolpin.errors import ToolpinError
+from toolpin.host import cuda_toolkit, detect
 from toolpin.resolver import advice, sources
 from toolpin.resolver.search import Choice, Rejection, Resolver
 from toolpin.toolchain.model import TITLES, WHEEL_TORCH, Toolchain
-from toolpin.toolchain.refusal import Refusal
+from toolpin.toolchain.refusal import Offer, Refusal
 from toolpin.toolchain.request import Request
 from toolpin.toolchain.versions import minor, release, satisfies, shown
 
 MOST_LINES = 4
+_WRONG_CHANNEL = "check `--platform` and `--channel`; toolpin needs conda-forge's packages"
+_LAST_CUDA_11 = "11.8.89"
 
 
 def choose(resolver: Resolver, request: Request, held: Toolchain | None = None) -> Choice:
@@ -24,7 +27,7 @@ def choose(resolver: Resolver, request: Request, held: Toolchain | None = None) 
     if not (known := [torch.version for torch in resolver.torches(request.source)]):
         raise ToolpinError(
             f"{source} has no torch for {platform}",
-            hint=advice.WRONG_CHANNEL,
+            hint=_WRONG_CHANNEL,
         )
     if not any(satisfies(version, request.torch) for version in known):
         series = ", ".join(list(dict.fromkeys(map(minor, known)))[:12])
@@ -35,7 +38,37 @@ def choose(resolver: Resolver, request: Request, held: Toolchain | None = None) 
         # That one release has no CUDA build says nothing once another has one.
         lines = _summary([r for r in decisive if r.toolchain.torch_cuda] or decisive)[:MOST_LINES]
         message = "\n- ".join([f"no toolchain for {platform} fits {wanted}", *lines])
-    raise Refusal(message, search=lambda: advice.nearest(resolver, request))
+    raise Refusal(message, search=lambda: _advice(resolver, request))
+
+
+def _advice(resolver: Resolver, request: Request) -> list[str | Offer]:
+    def accepts(other: Request) -> Toolchain | None:
+        solver = resolver
+        if (folder := other.nvcc_from) and folder != request.nvcc_from:
+            nvcc = _LAST_CUDA_11 if folder == advice.NO_TOOLKIT else cuda_toolkit.version(folder)
+            solver = Resolver(
+                solver.channels, solver.others, solver.torch_requirements, [nvcc], solver.attached
+            )
+        return next(solver.search(other).toolchains(), None)
+
+    if found := advice.nearest(request, accepts):
+        return [_offer(request, other, locked) for other, locked in found.items()]
+    if resolver.others or resolver.torch_requirements:
+        return ["loosen or remove the dependency that clashes, in the manifest"]
+    if request.attach:
+        return ["name other GPUs with `--gpu`, or install a torch that suits these"]
+    return [_WRONG_CHANNEL]
+
+
+def _offer(asked: Request, other: Request, locked: Toolchain) -> str | Offer:
+    if other.nvcc_from == advice.NO_TOOLKIT:
+        return (
+            "add `--nvcc-from` with the folder of a CUDA 11 toolkit, such as `$CUDA_HOME` after "
+            "`module load cuda/11.8`, or with a conda channel that has one"
+        )
+    lead = "after a driver upgrade, " if other.driver not in (asked.driver, None) else ""
+    typed = other.without("platform") if other.platform == (detect.conda_platform(),) else other
+    return Offer(typed, f"{lead}{{}} locks {locked.headline}")
 
 
 def why(choice: Choice, request: Request) -> dict[str, str]:

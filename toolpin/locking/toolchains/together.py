@@ -39,9 +39,14 @@ def choose(
     platform: str,
     request: Request,
     held: Toolchain | None = None,
+    *,
+    strict: bool = False,
 ) -> Choice:
-    """The best toolchain that the PyPI packages of `owner` allow."""
-    return _Chooser(workspace, manifest, owner, platform, request, held).choose()
+    """The best toolchain that the PyPI packages of `owner` allow.
+
+    Where they allow no torch of conda's, it is the best one without them, unless `strict`.
+    """
+    return _Chooser(workspace, manifest, owner, platform, request, held).choose(strict)
 
 
 class _Chooser:
@@ -67,7 +72,7 @@ class _Chooser:
         self.project.toolchain = None
         self.provided: list[Metadata] = []
 
-    def choose(self) -> Choice:
+    def choose(self, strict: bool) -> Choice:
         if self.is_wheel:
             self._learn_requested_release()
             choice = self._search()
@@ -81,6 +86,8 @@ class _Chooser:
         try:
             return self._search()
         except UvError:
+            if strict:
+                raise
             return plain  # Locking meets the same error, and knows more about it.
 
     def _search(self) -> Choice:
