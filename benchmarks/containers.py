@@ -32,8 +32,11 @@ class Image:
         shutil.copy("/etc/ssl/certs/ca-certificates.crt", f"{root}{CERTIFICATES}")
         self.variables |= dict.fromkeys(("SSL_CERT_FILE", "PIP_CERT"), CERTIFICATES)
 
-    def run(self, command: Sequence[str], *, is_built: bool = False) -> None:
-        script = "; ".join([ENTER, *([READ_ONLY] * is_built), 'exec chroot "$@"'])
+    def run(self, command: Sequence[str], *, is_built: bool = False, mount: str = "") -> None:
+        """`mount` is where the command sees the context."""
+        bind = f'mount --mkdir -o bind,ro {shlex.quote(str(self.context))} "$0"{mount}'
+        mounts = [ENTER, *([READ_ONLY] * is_built), *([bind] if mount else [])]
+        script = "; ".join([*mounts, 'exec chroot "$@"'])
         user = ["--userspec=4242:4242"] * is_built
         values = self.variables | ({"HOME": "/tmp"} if is_built else {})
         inside = ["env", "-i", f"--chdir={self.folder}", *map("=".join, values.items()), *command]
@@ -42,13 +45,12 @@ class Image:
         subprocess.run([*apart, "sh", "-ec", script, root, *user, root, *inside], check=True)
         print(f"## {time.monotonic() - started:.0f} s: {command[-1][:70]!r}", flush=True)
 
-    def copy(self, source: str, target: str, excluded: Sequence[str] = ()) -> None:
+    def copy(self, origin: Path, target: str, excluded: Sequence[str] = ()) -> None:
         def ignored(folder: str, names: list[str]) -> list[str]:
-            inner = {n: os.path.relpath(f"{folder}/{n}", self.context) for n in names}
-            patterns = [*excluded, *(one.removeprefix("**/") for one in excluded)]
-            return [n for n in names if any(fnmatch.fnmatch(inner[n], p) for p in patterns)]
+            inner = {n: os.path.relpath(f"{folder}/{n}", origin) for n in names}
+            return [n for n in names if any(fnmatch.fnmatch(inner[n], p) for p in excluded)]
 
-        origin, place = self.context / source, Path(f"{self.root}/{Path(self.folder, target)}")
+        place = Path(f"{self.root}/{Path(self.folder, target)}")
         place.parent.mkdir(parents=True, exist_ok=True)
         if origin.is_dir():
             shutil.copytree(origin, place, symlinks=True, ignore=ignored, dirs_exist_ok=True)
@@ -61,12 +63,16 @@ def build_dockerfile(image: Image, text: str) -> list[str]:
     start: list[str] = []
     for line in text.replace("\\\n", "").splitlines():
         word, _, rest = line.partition(" ")
-        if word == "RUN":
+        if rest.startswith("--mount="):  # The stage that sorts the files runs in the same root.
+            option, _, script = rest.partition(" ")
+            image.run(["bash", "-o", "pipefail", "-c", script], mount=option.rpartition("=")[2])
+        elif word == "RUN":
             image.run(["/bin/sh", "-c", rest])
         elif word == "COPY":
             flags, bracket, paths = rest.partition("[")
             source, target = json.loads(bracket + paths)
-            image.copy(source, target, [one.removeprefix("--exclude=") for one in flags.split()])
+            excluded = [one.removeprefix("--exclude=") for one in flags.split()[1:]]
+            image.copy(Path(f"{image.root}{source}"), target, excluded)
         elif word == "ENV":
             image.variables |= dict(one.split("=", 1) for one in rest.split())
         elif word == "WORKDIR":
@@ -75,7 +81,7 @@ def build_dockerfile(image: Image, text: str) -> list[str]:
         elif word == "ENTRYPOINT":
             start = json.loads(rest)
         else:
-            assert word in ("", "#", "FROM", "CMD"), line
+            assert word in ("", "#", "FROM", "SHELL", "CMD"), line
     return start
 
 
@@ -83,7 +89,7 @@ def build_apptainer(image: Image, text: str) -> list[str]:
     sections = dict(part.split("\n", 1) for part in text.split("\n%")[1:])
     for line in filter(str.strip, sections["files"].splitlines()):
         source, target = shlex.split(line)
-        image.copy(source, target)
+        image.copy(image.context / source, target)
     image.run(["/bin/sh", "-c", sections["post"]])
     return ["/bin/sh", "-c", sections["environment"] + sections["runscript"], "run"]
 

@@ -36,10 +36,10 @@ def test_the_file_passes_its_linter(workspace, kind, spec):
 def test_only_the_lock_is_copied_before_the_install(workspace):
     before, _, after = workspace("export", "dockerfile").stdout.partition("toolpin install")
     assert [line.split('"')[1] for line in before.splitlines() if line.startswith("COPY")] == [
-        "pixi.lock",
-        "pixi.toml",
+        "/files/pixi.lock",
+        "/files/pixi.toml",
     ]
-    assert "--exclude=**/.pixi" in after
+    assert 'COPY --from=files ["/files", "./"]' in after
     workspace.edit("[dependencies]", '[dependencies]\nleft-pad = "*"')
     assert "out of date" in workspace.refuses("export", "dockerfile")
 
@@ -55,7 +55,7 @@ def test_a_local_package_is_installed_in_a_later_layer(with_python, tmp_path):
         (own / "mine.py").touch()
         project("add", "--pypi", "plain", "./mine")
         text = project("export", "dockerfile").stdout
-        assert text.index("--skip-local") < text.index('"mine"') < text.index("install --locked")
+        assert text.index("--skip-local") < text.index('"./mine"') < text.index("install --locked")
         lint("dockerfile", text)
         shutil.move(own, tmp_path)
         project("install", "--frozen", "--skip-local")

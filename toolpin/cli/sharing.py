@@ -152,7 +152,7 @@ def export_command(
     if len(platform) > 1:
         raise click.UsageError("an image is for one platform")
     steps = plan(workspace, workspace.locked(environment, *platform), spec, frozen=frozen)
-    text = dockerfile(steps) if kind == "dockerfile" else definition(steps, workspace.root)
+    text = dockerfile(steps) if kind == "dockerfile" else definition(steps)
     click.echo(text.encode(), nl=False)
 
 

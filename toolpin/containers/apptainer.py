@@ -1,8 +1,5 @@
 """An Apptainer definition. It has no layers, so the user's own code stays outside the image."""
 
-import os
-from pathlib import Path
-
 from toolpin.containers.plan import (
     ACTIVATION,
     BASE,
@@ -15,15 +12,8 @@ from toolpin.containers.plan import (
 from toolpin.toolchain.arch import arch_list
 
 
-def definition(plan: Plan, root: Path) -> str:
-    paths = [path for step in plan.steps for path in step.paths]
-    if "." in paths:  # A package at the root. `%files` cannot leave anything out of a folder.
-        entries = (name for name in os.listdir(root) if is_plain(name) and name[0] != ".")
-        paths = sorted(name for name in entries if not name.endswith(".sif"))
-    outermost = [one for one in paths if not any(one.startswith(f"{o}/") for o in paths)]
-    copies = {one: f"{ROOT}/{one}" for one in outermost}
-    pairs = [*copies.items()]
-    pairs += [(plan.source, plan.source_in_image)] if plan.source else []
+def definition(plan: Plan) -> str:
+    pairs = _files(plan)
     variables = [f"export {name}={value}" for name, value in VARIABLES.items()]
     post = ["set -eu", *SYSTEM, *plan.install_toolpin("'{{ TOOLPIN_SPEC }}'"), *variables]
     post.append(f"cd {ROOT}")
@@ -40,9 +30,25 @@ def definition(plan: Plan, root: Path) -> str:
         f"# Written by `toolpin export apptainer`{target}. It is yours to edit.",
         f"# In the workspace's folder, on {plan.locked.platform}: apptainer build env.sif env.def",
         "# Your code stays outside: apptainer exec --nv env.sif python train.py",
+        "# Only the listed files go in. Export it again after adding one to a package or recipe.",
         "Bootstrap: docker",
         f"From: {BASE}",
     ]
     for name, body in sections.items():
         lines += ["", f"%{name}", *(f"    {line}".rstrip() for line in body)]
     return "\n".join(lines) + "\n"
+
+
+def _files(plan: Plan) -> list[tuple[str, str]]:
+    """Each file by its name: `%files` cannot leave anything out of a folder."""
+    pairs, places = [], [plan.root / path for step in plan.steps for path in step.paths]
+    for path in (one for one in plan.needed if one.suffix != ".sif"):
+        if not is_plain(name := path.relative_to(plan.root).as_posix()):
+            plan.selection.leave_out(path, "for the special characters in their names")
+            continue
+        if any(map(path.is_relative_to, places)):
+            pairs.append((name, f"{ROOT}/{name}"))
+        if plan.source and path.is_relative_to(source := plan.root / plan.source):
+            pairs.append((name, str(plan.source_in_image / path.relative_to(source))))
+    plan.selection.report()
+    return pairs

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from toolpin import console
+from toolpin import console, credentials
 from toolpin.ci import own_source
 from toolpin.errors import ToolpinError
 from toolpin.lockfile.check import require_valid, toolchain_of
@@ -51,6 +51,10 @@ class Plan:
     steps: list[Step]
     built_folders: list[str]
     """Those of local packages."""
+    root: Path
+    selection: workspace_files.Selection
+    needed: list[Path]
+    """The files of the steps' paths, and of toolpin's source."""
 
     @property
     def source_in_image(self) -> str:
@@ -79,20 +83,20 @@ def plan(workspace: Workspace, locked: Locked, spec: str | None, *, frozen: bool
             "an image cannot reach the place that this toolpin came from: pass a git URL or a "
             "wheel in the workspace with `--toolpin`, or build with `--build-arg TOOLPIN_SPEC=URL`"
         )
-    elif re.search(r"[\x00-\x1f]|\{\{|<<", spec):
-        raise _unwritable(spec)
+    else:
+        require_writable(spec)
 
     def relative(paths: Iterable[Path]) -> list[str]:
-        names = sorted({path.relative_to(manifest.root).as_posix() for path in paths})
-        if odd := [one for one in names if not is_plain(one)]:
-            raise _unwritable(odd[0])
-        return names
+        return sorted({require_plain(path.relative_to(manifest.root).as_posix()) for path in paths})
 
     source = None
     if spec and "://" not in spec:
         [source] = relative([workspace_files.require_inside(f"`{spec}`", spec, manifest.root)])
     local = list(workspace_files.local_packages(manifest, lock))
     first = [*workspace_files.essentials(manifest, [locked]), *filter(Path.is_file, local)]
+    _require_no_secrets(workspace)
+    selection = workspace_files.Selection(manifest)
+    selection.require_shareable_scripts([locked])
     folders = relative(filter(Path.is_dir, local))
     recipes = relative(workspace_files.recipes(manifest.root))
     flag, mode = tool_table.environment_flag(name), "--frozen" if frozen else "--locked"
@@ -120,7 +124,20 @@ def plan(workspace: Workspace, locked: Locked, spec: str | None, *, frozen: bool
     ]
     comment = "The kernels, and an activation that needs no toolpin and no writable image."
     steps.append(Step(comment, recipes, [*toolpin("build", "--frozen"), *activate]))
-    return Plan(locked, toolchain, spec, source, steps, folders)
+    places = [*(path for step in steps for path in step.paths), *filter(None, [source])]
+    needed = selection.files([manifest.root / path for path in places])
+    return Plan(locked, toolchain, spec, source, steps, folders, manifest.root, selection, needed)
+
+
+def _require_no_secrets(workspace: Workspace) -> None:
+    """The image gets the manifest and the lock as they are."""
+    workspace_files.require_shareable_manifest(workspace.manifest, workspace.manifest.text)
+    text, uses_keyring = workspace.require_lock().text, workspace.connection.uses_keyring
+    if url := credentials.first_in_lock(text, uses_keyring=uses_keyring):
+        raise ToolpinError(
+            f"the credentials in `{url}` would be copied into the image with `pixi.lock`",
+            hint="take them out of the manifest and the lock, and keep them in `~/.netrc`",
+        )
 
 
 def _require_portable(locked: Locked, toolchain: Toolchain) -> None:
@@ -132,6 +149,19 @@ def _require_portable(locked: Locked, toolchain: Toolchain) -> None:
         )
     if any(record.url.startswith("file:") for record in locked.conda.values()):
         console.warn("the lock names a folder of this machine as a channel; the build must see it")
+
+
+def require_plain(path: str) -> str:
+    if not is_plain(path):
+        raise _unwritable(path)
+    return path
+
+
+def require_writable(text: str) -> str:
+    """For a text that goes into a command in quotes."""
+    if re.search(r"[\x00-\x1f]|\{\{|<<", text):
+        raise _unwritable(text)
+    return text
 
 
 def _unwritable(text: str) -> ToolpinError:

@@ -1,6 +1,5 @@
 """Making the lock of a manifest: pixi solves the conda packages, and then uv the PyPI packages."""
 
-import re
 from collections.abc import Iterator, MutableMapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -132,12 +131,11 @@ def _table(table: MutableMapping[str, Any], *keys: str) -> MutableMapping[str, A
 
 
 def _require_no_credentials(lock: str, uses_keyring: bool) -> None:
-    """The address of a channel or an index goes into the lock just as it was written."""
-    # A keyring needs the user's name. Without one, a name alone is most likely a token.
-    is_secret = credentials.has_password if uses_keyring else credentials.has_login
-    if url := next(filter(is_secret, re.findall(r"https?://\S+", lock)), None):
+    """The address of a channel, an index or a file goes into the lock just as it was written."""
+    if url := credentials.first_in_lock(lock, uses_keyring=uses_keyring):
         raise ToolpinError(
             f"the credentials in `{url}` would be written to `pixi.lock`",
             hint="take them out of the manifest, and store them with `pixi auth login` or in "
-            "`~/.netrc`; a user's name alone may stay once pixi has a `keyring-provider`",
+            "`~/.netrc`; a user's name alone may stay once pixi has a `keyring-provider`. If an "
+            "index signs its links, download the file and add it by its path",
         )

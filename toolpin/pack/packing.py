@@ -46,7 +46,9 @@ def pack(
     mode = mode.with_variables()
     lock, packed = _locked(workspace, environment, mode, everything)
     manifest = workspace.manifest
-    own = workspace_files.choose(manifest, lock, packed, extra, output)
+    included = workspace_files.included_places(manifest.root, extra)
+    selection = workspace_files.Selection(manifest, included)
+    own = selection.for_pack(lock, packed, output)
     if output.exists() and output.stat().st_size and not force and not archive.is_pack(output):
         raise UsageError(
             f"`{output}` exists and is not a pack",
@@ -58,6 +60,8 @@ def pack(
     built, entries = built_wheels.of_recipes(workspace, packed, mode)
     entries |= built_wheels.of_packages(workspace, packed, mode)
     sources |= _section(archive.KERNELS, entries)
+    built_files = (path for name, path in sources.items() if name.startswith(archive.KERNELS))
+    selection.require_shareable_wheels(packed, built_files)
 
     with _scratch(output) as scratch:
         for file, text in ((manifest.path, manifest.text), (manifest.lock_path, lock.text)):
@@ -138,12 +142,6 @@ def _public_copy(path: Path, text: str) -> Path:
     public = _PACKAGE_QUERY.sub(r"\1", credentials.public(text))
     if public != text:
         console.note(f"the packed `{path.name}` has its URLs without credentials or queries")
-    secret = r"^\s*(\w*(?:TOKEN|SECRET|PASSWORD|API_KEY|ACCESS_KEY))\s*=\s*[\"'][^$\"'\n]{16,}[\"']"
-    if found := re.search(secret, public, re.MULTILINE):
-        raise ToolpinError(
-            f"`{found[1]}` in `{path.name}` looks like a credential, which a pack must not contain",
-            hint="take it out of that file, and set it in your shell",
-        )
     files.write(path, public)
     return path
 

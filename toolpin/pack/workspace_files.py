@@ -1,28 +1,35 @@
-"""Which of the workspace's own files travel in a pack, and what cannot."""
+"""Which of the workspace's own files travel in a pack or an image, and what cannot."""
 
 import fnmatch
 import os
-import shutil
-import subprocess
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import shlex
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from packaging.utils import parse_wheel_filename
+
 from toolpin import console, credentials
 from toolpin.errors import ToolpinError, UsageError
-from toolpin.host import process
 from toolpin.kernels import database
 from toolpin.kernels.catalog import Catalog
 from toolpin.lockfile.model import Lock, Locked
 from toolpin.manifest.model import Manifest
 from toolpin.network import download
+from toolpin.pack.ignored import Ignored, is_repository
 from toolpin.pixi import name_map
 
 _NEVER = (".git", ".pixi", "__pycache__", "*.egg-info", database.FILE_NAME, ".toolpin-*")
-_SECRET = (
-    *(".env", ".env.*", ".envrc", ".netrc", ".pypirc", ".git-credentials", ".ssh", ".aws"),
-    *(".condarc", "pip.conf", "credentials.json", "id_rsa", "id_ecdsa", "id_ed25519"),
+SECRET = (
+    *(".env", ".env.*", "*.env", ".envrc", ".netrc", ".pypirc", ".npmrc", ".git-credentials"),
+    *(".ssh", ".aws", ".azure", ".gnupg", ".kube", ".rattler", ".huggingface", ".secrets"),
+    *(".condarc", "pip.conf", "credentials.json", "kaggle.json", "service[-_]account*.json"),
+    *("secrets.json", "secrets.toml", "secrets.yaml", "secrets.yml", "*.key", "*key.pem"),
+    *("*.p12", "*.pfx", "id_rsa", "id_dsa", "id_ecdsa", "id_ed25519"),
 )
+"""Files and folders that stay behind whatever git says of them."""
+LIKELY_SECRET = "as likely to contain credentials"
 
 
 def require_carriable(manifest: Manifest, locked: Locked) -> None:
@@ -39,12 +46,9 @@ def require_carriable(manifest: Manifest, locked: Locked) -> None:
                 )
 
 
-def choose(
-    manifest: Manifest, lock: Lock, packed: Sequence[Locked], extra: Sequence[Path], output: Path
-) -> dict[str, Path]:
-    """The files by their path in the workspace. `output` is the archive, which stays out."""
-    root = manifest.root
-    needed = [*essentials(manifest, packed), *local_packages(manifest, lock)]
+def included_places(root: Path, extra: Sequence[Path]) -> list[Path]:
+    """What `--include` names."""
+    included = []
     for path in (Path(os.path.abspath(one)) for one in extra):
         if not _is_inside(path, root):  # The shell's `$PWD` may lead here through a link.
             path = path.parent.resolve() / path.name
@@ -53,27 +57,143 @@ def choose(
                 f"`--include` names `{path}`, which is not in the workspace",
                 hint=f"name a file or folder under `{root}`",
             )
-        needed.append(path)
+        included.append(path)
+    return included
 
-    if output in map(Path.resolve, needed):
-        raise UsageError(f"`{output}` is part of the workspace", hint="name another file")
 
-    chosen: dict[str, Path] = {}
-    left_out: dict[str, list[str]] = {}
-    found = (file for place in (*needed, *recipes(root)) for file in _under(place))
-    for path in dict.fromkeys(Path(os.path.normpath(file)) for file in found):
-        relative = path.relative_to(root)
-        if _matches(relative, _NEVER) or path.resolve() == output:
-            continue
-        if _matches(relative, _SECRET) and path not in needed:
-            left_out.setdefault("as likely to contain credentials", []).append(str(relative))
-        elif path.is_file() and (path in needed or path.resolve().is_relative_to(root.resolve())):
-            chosen[str(relative)] = path
-        elif path.is_symlink():
-            left_out.setdefault("as linking to a folder or outside", []).append(str(relative))
-    for reason, names in left_out.items():
-        console.warn(f"left out {reason}: {console.first_few([f'`{one}`' for one in names])}")
-    return chosen
+class Selection:
+    """What may leave this machine. `included` are the places that the user has named for that."""
+
+    def __init__(self, manifest: Manifest, included: Sequence[Path] = ()) -> None:
+        self._manifest, self._root, self._included = manifest, manifest.root, included
+        self.ignored = Ignored(manifest.root)
+        self._left_out: dict[str, dict[str, None]] = {}
+
+    def for_pack(self, lock: Lock, packed: Sequence[Locked], output: Path) -> dict[str, Path]:
+        """The files by their path in the workspace. `output` is the archive, which stays out."""
+        manifest, root = self._manifest, self._root
+        needed = [*essentials(manifest, packed), *local_packages(manifest, lock), *self._included]
+        if output in map(Path.resolve, needed):
+            raise UsageError(f"`{output}` is part of the workspace", hint="name another file")
+        require_shareable_manifest(manifest, credentials.public(manifest.text))
+        self.require_shareable_scripts(packed)
+        found = self.files([*needed, *recipes(root)])
+        self.report()
+        return {str(path.relative_to(root)): path for path in found if path.resolve() != output}
+
+    def files(self, places: Sequence[Path]) -> list[Path]:
+        """A file itself; of a folder, what is neither private nor made by a tool."""
+        found = (file for place in places for file in self._under(place))
+        chosen = list(dict.fromkeys(Path(os.path.normpath(file)) for file in found))
+        for name in _script_names(self._manifest.pixi):
+            if (script := Path(os.path.normpath(self._root / name))) in chosen:
+                _require_no_secret(script.read_text("utf-8", "replace"), name)
+        return chosen
+
+    def leave_out(self, path: Path, reason: str) -> None:
+        self._left_out.setdefault(reason, {})[f"`{path.relative_to(self._root)}`"] = None
+
+    def report(self, only: str | None = None) -> None:
+        for reason, names in self._left_out.items():
+            if only in (None, reason):
+                console.warn(f"left out {reason}: {console.first_few([*names])}")
+
+    def require_shareable_scripts(self, packed: Sequence[Locked]) -> None:
+        """An environment needs its activation scripts, so they cannot be left out."""
+        for name in _scripts(self._manifest, packed):
+            if os.path.isabs(name):
+                console.warn(f"the activation script `{name}` must exist on the other machine too")
+                continue
+            path = Path(os.path.normpath(self._root / name))
+            if path not in self._included and (why := self._why_private(path)):
+                script = shlex.quote(f"./{path.relative_to(self._root)}")
+                raise ToolpinError(
+                    f"the activation script `{name}` must stay on this machine: {why}",
+                    hint=f"list in its place a script with `[ ! -f {script} ] || . {script}`",
+                )
+
+    def require_shareable_wheels(self, packed: Sequence[Locked], built: Iterable[Path]) -> None:
+        """A local package's build may have copied private files of its folder into its wheel."""
+        wheels = [(parse_wheel_filename(one.name)[0], one) for one in built if one.suffix == ".whl"]
+        for locked in packed:
+            for name, wheel in wheels:
+                if name in locked.pypi and locked.is_local(name):
+                    folder = os.path.normpath(self._root / locked.pypi[name].location)
+                    self._require_shareable_wheel(wheel, Path(folder))
+
+    def _require_shareable_wheel(self, wheel: Path, folder: Path) -> None:
+        with zipfile.ZipFile(wheel) as archive:
+            names = (Path(one) for one in archive.namelist() if ".dist-info/" not in one)
+            origins: dict[tuple[str, ...], list[Path]] = {one.parts: [] for one in names}
+        for path in _walk(folder, lambda inner: True):
+            parts = path.relative_to(folder).parts
+            for start in range(len(parts)):
+                origins.get(parts[start:], []).append(path)
+        for paths in filter(None, origins.values()):
+            path = paths[0]
+            is_meant = any(map(path.is_relative_to, self._included))
+            if all(map(self._why_private, paths)) and not is_meant and not _is_built(path):
+                name = str(path.relative_to(self._root))
+                raise ToolpinError(
+                    f"the build has put `{name}` into `{wheel.name}`: {self._why_private(path)}",
+                    hint="move it out of the package, or pack it with "
+                    f"`--include {shlex.quote(name)}`",
+                )
+
+    def _why_private(self, path: Path) -> str | None:
+        """A link is as private as its target."""
+        for one in dict.fromkeys((path, self._target(path) or path)):
+            if _matches(one.relative_to(self._root), SECRET):
+                return "a file of that name is likely to contain credentials"
+            if one in self.ignored:
+                return "git ignores it"
+        return None
+
+    def _target(self, path: Path) -> Path | None:
+        real, root = path.resolve(), self._root.resolve()
+        return self._root / real.relative_to(root) if real.is_relative_to(root) else None
+
+    def _under(self, place: Path) -> Iterator[Path]:
+        if not place.is_dir():
+            yield place
+            return
+        is_ignored = place != self._root and not is_repository(place) and place in self.ignored
+        if is_ignored and not any(map(place.is_relative_to, self._included)):
+            name = str(place.relative_to(self._root))
+            raise ToolpinError(
+                f"the workspace needs the folder `{name}`, and git ignores it",
+                hint=f"stop ignoring it, or give it its own rules: `git init {shlex.quote(name)}`",
+            )
+
+        def is_wanted(path: Path) -> bool:
+            return is_ignored or path not in self.ignored
+
+        for path in filter(is_wanted, _walk(place, is_wanted)):
+            target = self._target(path) if path.is_symlink() else path
+            if _matches(path.relative_to(self._root), SECRET) or (
+                target and target != path and self._why_private(target)
+            ):
+                if path not in self._included:
+                    self.leave_out(path, LIKELY_SECRET)
+            elif target and path.is_file():
+                yield path
+            elif path.is_symlink():
+                self.leave_out(path, "as linking to a folder or outside")
+
+
+def _require_no_secret(text: str, name: str) -> None:
+    if what := credentials.first_in_script(text):
+        raise ToolpinError(
+            f"{what} in `{name}` looks like a credential, which must stay on this machine",
+            hint="take it out of that file, and set it in your shell",
+        )
+
+
+def require_shareable_manifest(manifest: Manifest, text: str) -> None:
+    """Its `text` counts for the comments, and its `env` tables for names in any spelling."""
+    tables = (one for one in _values(manifest.data, "env") if isinstance(one, Mapping))
+    lines = (f"{name}={value}" for table in tables for name, value in table.items())
+    _require_no_secret("\n".join([text, *map(credentials.public, lines)]), manifest.path.name)
 
 
 def essentials(manifest: Manifest, packed: Sequence[Locked]) -> list[Path]:
@@ -84,10 +204,15 @@ def essentials(manifest: Manifest, packed: Sequence[Locked]) -> list[Path]:
     root, names = manifest.root, (*name_map.locations(manifest), *about)
     optional = (Path(os.path.normpath(root / one)) for one in names if isinstance(one, str) and one)
     present = (path for path in optional if _is_inside(path, root) and path.is_file())
-    return [manifest.path, manifest.lock_path, *_scripts(manifest, packed), *present]
+    scripts = (
+        require_inside(f"the activation script `{name}`", name, root)
+        for name in _scripts(manifest, packed)
+        if not os.path.isabs(name)
+    )
+    return [manifest.path, manifest.lock_path, *scripts, *present]
 
 
-def _scripts(manifest: Manifest, packed: Sequence[Locked]) -> Iterator[Path]:
+def _scripts(manifest: Manifest, packed: Sequence[Locked]) -> list[str]:
     names = (
         name
         for locked in packed
@@ -95,17 +220,22 @@ def _scripts(manifest: Manifest, packed: Sequence[Locked]) -> Iterator[Path]:
         for section in manifest.sections(feature, locked.platform, "activation")
         for name in manifest.strings(section, "scripts")
     )
-    for name in dict.fromkeys(names):
-        if os.path.isabs(name):
-            console.warn(f"the activation script `{name}` must exist on the other machine too")
-            continue
-        path = require_inside(f"the activation script `{name}`", name, manifest.root)
-        if credentials.has_password(path.read_text("utf-8", "replace")):
-            raise ToolpinError(
-                f"the activation script `{name}` contains a URL with credentials",
-                hint="have it read them from a variable",
-            )
-        yield path
+    return list(dict.fromkeys(names))
+
+
+def _script_names(pixi: Mapping[str, object]) -> Iterator[str]:
+    """The activation scripts of every feature and platform."""
+    for names in _values(pixi, "scripts"):
+        yield from map(str, names if isinstance(names, list) else ())
+
+
+def _values(data: object, key: str) -> Iterator[object]:
+    """What has this key, at any depth."""
+    if isinstance(data, Mapping):
+        yield from [data[key]] if key in data else []
+        data = list(data.values())
+    for inner in data if isinstance(data, list) else ():
+        yield from _values(inner, key)
 
 
 def local_packages(manifest: Manifest, lock: Lock) -> Iterator[Path]:
@@ -148,17 +278,29 @@ def recipes(root: Path) -> Iterator[Path]:
                     console.warn(f"the recipe `{name}` reads `{place}`, outside the workspace")
 
 
-def _under(place: Path) -> Iterator[Path]:
-    """A file itself; of a folder, what git does not ignore, less environments and build trees."""
-    if not place.is_dir():
-        yield place
-        return
-    ignored = _ignored(place)
+def _walk(place: Path, is_wanted: Callable[[Path], bool]) -> Iterator[Path]:
+    """The files and links in the wanted folders, less environments and build trees."""
     for folder, inner, names in os.walk(place):
         here = Path(folder)
         links = [name for name in inner if (here / name).is_symlink()]
-        inner[:] = sorted(n for n in inner if here / n not in ignored and not _is_made(here / n))
-        yield from (here / n for n in sorted([*names, *links]) if here / n not in ignored)
+        inner[:] = sorted(n for n in inner if is_wanted(here / n) and not _is_made(here / n))
+        yield from (here / n for n in sorted([*names, *links]) if not _matches(Path(n), _NEVER))
+
+
+def _is_built(path: Path) -> bool:
+    """What a build leaves in its package's folder, and git rightly ignores."""
+    made = (
+        "*.so",
+        "*.so.*",
+        "*.a",
+        "*.o",
+        "*.pyi",
+        "*.cubin",
+        "*.ptx",
+        "*version*.py",
+        "*_pb2*.py",
+    )
+    return _matches(Path(path.name), made)
 
 
 def _is_made(folder: Path) -> bool:
@@ -168,20 +310,6 @@ def _is_made(folder: Path) -> bool:
         return any(next(folder.glob(made), None) for made in ("toolpin-*", "lib*", "bdist.*"))
     marks = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
     return _matches(Path(folder.name), _NEVER) or any((folder / one).exists() for one in marks)
-
-
-def _ignored(folder: Path) -> set[Path]:
-    """What git ignores in `folder`; nothing if that is in no repository, or is ignored itself."""
-    if not (git := shutil.which("git")):
-        return set()
-
-    def ask(*words: str) -> "subprocess.CompletedProcess[bytes]":
-        return process.capture([git, *words], cwd=folder)
-
-    if ask("check-ignore", "--quiet", ".").returncode != 1:
-        return set()
-    listing = ask("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
-    return {folder / os.fsdecode(name) for name in listing.stdout.split(b"\0") if name}
 
 
 def _is_inside(path: Path, root: Path) -> bool:
