@@ -9,7 +9,7 @@ from pathlib import Path
 
 from toolpin.install import cuda_tree
 
-_OWN = f"{os.uname().machine}-linux-gnu" if hasattr(os, "uname") else ""
+_OWN = f"{os.uname().machine}-linux-gnu"
 HEADERS = (Path("/usr/include"), Path("/usr/include", _OWN))
 _LIBRARIES = (Path("/usr/lib", _OWN), Path("/usr/lib64"))
 FOLDERS = (*HEADERS, *_LIBRARIES)
