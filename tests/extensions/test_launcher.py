@@ -11,7 +11,7 @@ from support.doctor import Activated
 from toolpin.errors import ToolpinError
 from toolpin.extensions import relocation
 from toolpin.extensions.launcher import scripts
-from toolpin.extensions.launcher.settings import Report, Settings
+from toolpin.extensions.launcher.settings import Report, Settings, Standing
 from toolpin.host import elf
 
 pytestmark = pytest.mark.e2e
@@ -36,11 +36,11 @@ def shell(real, tmp_path, monkeypatch):
     for name in ("scratch", "tmp"):
         (tmp_path / name).mkdir()
 
-    def run(script, archs="9.0"):
+    def run(script, archs="9.0", standing=None):
         settings = Settings(
             *({}, archs, 17, [], [], 1, 1, str(real.prefix / "bin" / "ccache")),
             *(scripts.ccache_variables(outer, "key", "", anew=False), str(tmp_path / "scratch")),
-            *(str(real.prefix), os.getpid()),
+            *(str(real.prefix), os.getpid(), standing),
             link_flags=relocation.LINK_FLAGS,
         )
         variables = outer | scripts.install(tmp_path / "tools", outer, settings)
@@ -83,6 +83,13 @@ def test_options_files_are_rewritten_and_count_for_ccache(shell, tmp_path):
     reports = Report.received(str(tmp_path / "scratch"))
     assert [one.is_cached for one in reports] == [False, False, True]
     assert str(tmp_path / "inner") in reports[0].inputs
+
+
+def test_exec_sees_torchs_headers_in_an_options_file(shell, tmp_path):
+    text = "static_assert(__cplusplus >= 201703);\n"
+    sources.write(tmp_path, {"a.cu": text, "includes.rsp": '-isystem "/site/torch/include"\n'})
+    line = "nvcc -std=c++14 --options-file includes.rsp -c a.cu 2>&1"
+    assert "C++17 in place of C++14" in shell(line, standing=Standing([], [], [], [], "", {}))
 
 
 def test_a_response_file_of_gxx_is_read_and_a_bad_one_is_left_to_it(shell, tmp_path):
