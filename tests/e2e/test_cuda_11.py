@@ -50,7 +50,9 @@ def test_a_colleague_names_another_folder(toolpin, real, cuda_11, tmp_path):
 
 
 def test_another_version_is_refused(toolpin, real, tmp_path):
-    other = {"TOOLPIN_NVCC_FROM": fetch(tmp_path, "cuda-nvcc-impl 13.0.*", "cuda-cudart-dev")}
+    [toolkit] = fetch(tmp_path, "cuda-nvcc-impl 13.0.*", "cuda-cudart-dev").glob("targets/*")
+    (toolkit / "lib64").symlink_to("lib")
+    other = {"TOOLPIN_NVCC_FROM": toolkit}
     done = toolpin("run", "true", cwd=real, env=other, check=False)
     assert done.returncode == 1
     assert "the toolchain was locked with nvcc 11.8" in " ".join(done.stderr.split())
