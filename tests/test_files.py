@@ -32,3 +32,12 @@ def test_a_byte_order_mark_is_removed_only_by_a_command_that_installs(workspace)
     assert workspace.files() == marked
     workspace("install", "--locked")
     assert workspace.files() == plain
+
+
+def test_a_mode_is_narrowed_by_the_umask(tmp_path):
+    before = os.umask(0o077)
+    try:
+        files.write(tmp_path / "script", "", mode=0o755)
+    finally:
+        os.umask(before)
+    assert (tmp_path / "script").stat().st_mode & 0o777 == 0o700

@@ -5,6 +5,7 @@ import io
 import os
 import shutil
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 from toolpin import limits
@@ -77,9 +78,10 @@ def write(path: Path, content: str | bytes, mode: int | None = None) -> bool:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = draft_of(path)
     try:
-        with draft.open("xb") as file:
-            if exists or mode:  # First, so that what is private is never open to others.
-                draft.chmod(mode or path.stat().st_mode)
+        # The mode comes first, so that what is private is never open to others. The umask counts.
+        with open(draft, "xb", opener=partial(os.open, mode=mode or 0o666)) as file:
+            if exists and not mode:
+                draft.chmod(path.stat().st_mode)
             file.write(data)
         draft.replace(path)
     finally:
