@@ -32,5 +32,9 @@ def flag_name(name: str) -> str:
     return turning_on(name) or f"--{name}"
 
 
+def is_on(variable: str) -> bool:
+    return os.environ.get(variable, "").strip().lower() in _YES
+
+
 def in_ci() -> bool:
-    return os.environ.get("CI", "").strip().lower() in _YES
+    return is_on("CI")

@@ -5,16 +5,11 @@ import itertools
 import pytest
 
 IMPATIENT = {"TOOLPIN_HTTP_TIMEOUT": "0.3"}
-FAULTS = {500: "500", "cut": "cannot ", "stall": "in 3 s"}
-# Who asks for what: py-rattler for the index while choosing, and pixi for packages.
+FAULTS = {500: "500", "cut": "cannot ", "stall": "in each of 3 attempts"}
 STEPS = {"init": "/linux-64/repodata.json", "install": "/linux-64/bulk-1.0-h0_0.tar.bz2"}
 
 
-# pixi itself gives up on a stalled package, but only after five minutes.
-@pytest.mark.parametrize(
-    ("step", "fault"),
-    [one for one in itertools.product(STEPS, FAULTS) if one != ("install", "stall")],
-)
+@pytest.mark.parametrize(("step", "fault"), list(itertools.product(STEPS, FAULTS)))
 def test_a_failing_channel(project, server, require_whole, step, fault):
     init = ["init", "-c", server.url, "--cpu"]
     command = init if step == "init" else ["run", "true"]

@@ -16,7 +16,7 @@ def test_an_md5_counts_where_the_lock_has_nothing_better(workspace, tmp_path):
     good = workspace.lock.read_text()
     workspace.lock.write_text(rehashed(good, "cuda-nvcc", WRONG_MD5))
     assert "locked md5 abab" in workspace.refuses("pack", tmp_path / "env.tar")
-    assert "hash mismatch" in workspace.refuses("install")
+    assert "locked md5 abab" in workspace.refuses("install")
     workspace.lock.write_text(rehashed(good, "cuda-nvcc", "  md5: {md5}\n"))
     workspace("install")
     # Now that the prefix and the cache have a package of that name.

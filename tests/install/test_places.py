@@ -66,3 +66,12 @@ def test_a_copy_is_installed_anew_and_the_original_stays(tasked, tmp_path):
     shutil.copytree(tasked.root, copy := tmp_path / "copy", symlinks=True)
     assert shown(tasked, cwd=copy) == f"{copy}/.pixi/envs/default"
     assert shown(tasked) == first
+
+
+def test_a_detached_environment_stays_out_of_a_jobs_scratch_folder(workspace, tmp_path):
+    folder = shutil.copytree(workspace.root, tmp_path / "with space")
+    variables = {"PIXI_CACHE_DIR": "", "XDG_CACHE_HOME": tmp_path / "home"}
+    variables |= {"PIXI_FORCE_NETFS_REDIRECT": "1", "SLURM_TMPDIR": tmp_path / "job"}
+    prefix = workspace("run", "printenv", "CONDA_PREFIX", cwd=folder, env=variables).stdout
+    assert prefix.startswith(f"{tmp_path}/home/")
+    assert str(tmp_path) not in (folder / ".pixi/config.toml").read_text()  # It is committed.

@@ -170,7 +170,7 @@ def test_a_wrong_hash_is_refused_before_anything_is_installed(workspace, index, 
     shutil.rmtree(Path(workspace.variables["PIXI_CACHE_DIR"], "toolpin-files"))
     index.requests.clear()
     workspace("install", "--locked")
-    # Asked for once: pixi got the very file that was checked.
+    # Asked for once: uv got the very file that was checked.
     assert len(index.requests) == 1
     assert list(workspace.root.glob(f".pixi/envs/default/{SITE}/{name}-1.0.dist-info"))
     # Being installed, and cached, does not excuse it.

@@ -80,14 +80,6 @@ def test_of_two_rows_for_one_subdir_cudas_counts(newer, tmp_path):
     assert stems(locked(there / "pixi.lock")) == newer.packages
 
 
-def test_an_install_that_leaves_packages_out_fails(workspace, pixi, tmp_path):
-    lazy = tmp_path / "pixi"
-    lazy.write_text(f'#!/bin/sh\n[ "$1" = install ] && set -- "$@" --skip=ninja\nexec {pixi} "$@"')
-    lazy.chmod(0o755)
-    said = workspace.refuses("install", env={"TOOLPIN_PIXI": lazy})
-    assert "left locked packages out of `default`: ninja" in said
-
-
 @pytest.mark.e2e
 @pytest.mark.xdist_group("pypi")
 def test_pypi_packages_and_their_scripts_work(with_python, tmp_path):

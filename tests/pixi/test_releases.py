@@ -4,16 +4,18 @@ Only the channel is made up: each of its releases of pixi passes its work on to 
 """
 
 import json
+import os
 from pathlib import Path
 
 import pytest
 from support.channel import Channel, Package, standard_packages
 
+from toolpin import files
 from toolpin.locking.toolchains import choose
 from toolpin.manifest.draft import Draft
 from toolpin.manifest.model import Manifest
 from toolpin.pixi import name_map
-from toolpin.pixi.releases import Need
+from toolpin.pixi.releases import TESTED, Need
 from toolpin.toolchain.request import parse_request
 
 TABLE = '{ name = "gpu", platform = "linux-64", cuda = "12" }'
@@ -24,17 +26,82 @@ def manifest(text):
     return Manifest(Path("pixi.toml"), text)
 
 
-def test_the_newest_known_release_is_fetched_unless_the_manifest_needs_more(
-    project, pixi, tmp_path
-):
-    script = f'#!/bin/sh\nexec {pixi} "$@"\n'
-    releases = [Package("pixi", v, files={"bin/pixi": script}) for v in ("0.69.0", "0.70.2", "1.0")]
+def script(pixi, version, *lines):
+    """The real pixi under another number."""
+    answer = f'[ "$1" != --version ] || exec echo pixi {version}'
+    return "\n".join(["#!/bin/sh", answer, *lines, f'exec {pixi} "$@"\n'])
+
+
+def on_disk(path, text):
+    files.write(path, text, mode=0o755)
+    return path
+
+
+def test_the_tested_release_is_fetched_unless_the_manifest_needs_another(project, pixi, tmp_path):
+    log = tmp_path / "ran"
+    releases = [
+        Package("pixi", one, files={"bin/pixi": script(pixi, one, f"echo {one} >> {log}")})
+        for one in (TESTED, "0.70.2", "0.77.1", "1.0")
+    ]
     channel = Channel(tmp_path / "channel", [*standard_packages(), *releases])
-    project.variables = project.variables | {"TOOLPIN_PIXI": ""}
-    assert "Fetching pixi 0.70" in project("init", "-c", channel.url, "--cpu").stderr
+    on_path = on_disk(tmp_path / "bin/pixi", script(pixi, "0.72.0", f"echo PATH >> {log}"))
+    path = f"{on_path.parent}:{os.defpath}"
+    project.variables = project.variables | {"TOOLPIN_PIXI": "", "PATH": path}
+
+    def used(*words):
+        log.write_text("")
+        said = project(*words, check=False).stderr
+        return set(log.read_text().split()), "does not know pixi" in said
+
+    assert used("init", "-c", channel.url, "--cpu") == ({TESTED}, False)
     assert project("run", "gcc").stdout == "gcc 15.2.0\n"
-    project.edit("[workspace]", '[workspace]\nrequires-pixi = ">=0.72"')
-    assert "Fetching pixi 1.0" in project("info", check=False).stderr
+    whole = project.manifest.read_text()
+    for required, expected in [
+        (">=0.70", ({"PATH"}, False)),
+        (">=0.73", ({"0.77.1"}, False)),
+        (">=0.78", ({"1.0"}, True)),
+        (">=0.73", ({"0.77.1"}, False)),
+        (">=0.40", ({TESTED}, False)),
+    ]:
+        project.manifest.write_text(whole)
+        project.edit("[workspace]", f'[workspace]\nrequires-pixi = "{required}"')
+        assert used("info") == expected
+
+
+def test_a_newer_pixi_serves_a_machine_with_no_gpu(workspace, pixi, tmp_path):
+    """From 0.71, `list` wants a platform that runs here, and each command starts with a warning."""
+    frame = " WARN system-requirements is deprecated\n  ╭─[pixi.toml:9:1]"
+    newer = script(
+        pixi,
+        "0.77.1",
+        f'case "$*" in *--quiet*) ;; *) echo "{frame}" >&2;; esac',
+        'case "$*" in list*--platform*) ;; list*) echo "Error: no platform" >&2; exit 1;; esac',
+        '[ -z "$BROKEN" ] || { echo "Error: something new" >&2; exit 1; }',
+        '[ -z "$PIXI_OFFLINE$PIXI_CONFIG_FILE$PIXI_NO_CONFIG" ] || exit 9',
+    )
+    workspace.variables = workspace.variables | {"TOOLPIN_PIXI": on_disk(tmp_path / "pixi", newer)}
+    workspace.edit("[tasks]", '[tasks]\nwhich = "nvcc"')
+    workspace("install", env={"PIXI_OFFLINE": "1", "TOOLPIN_OFFLINE": "0", "PIXI_NO_CONFIG": "1"})
+    for command in ("add left-pad", "lock", "info", "export explicit", "install"):
+        workspace(*command.split())
+    task = workspace("run", "which")
+    assert (task.stdout, task.stderr) == ("nvcc 12.9.86\n", "")
+    assert "fix that line" not in workspace.refuses("lock", env={"BROKEN": "1"})
+
+
+def test_a_named_file_replaces_the_global_settings(workspace, tmp_path):
+    files.write(tmp_path / "home/config.toml", f'detached-environments = "{tmp_path}/global"')
+    files.write(named := tmp_path / "named.toml", f'detached-environments = "{tmp_path}/named"')
+    workspace.edit("[tasks]", '[tasks]\nwhere = "printenv CONDA_PREFIX"')
+    for variables, folder in [
+        ({"PIXI_NO_CONFIG": "true"}, workspace.root),
+        ({"PIXI_CONFIG_FILE": named}, tmp_path / "named"),
+        ({}, tmp_path / "global"),
+    ]:
+        variables |= {"PIXI_HOME": tmp_path / "home"}
+        prefix = workspace("run", "printenv", "CONDA_PREFIX", env=variables).stdout
+        assert prefix.startswith(f"{folder}/")
+        assert workspace("run", "where", env=variables).stdout == prefix
 
 
 @pytest.mark.parametrize(
@@ -58,7 +125,7 @@ def test_toolpins_own_pixi_is_named_as_the_obstacle(workspace, old, new, why):
     assert "cuda-nvcc" in workspace("export", "explicit", "--frozen").stdout
 
 
-def test_a_requirement_that_the_oldest_pixi_meets_changes_nothing(workspace):
+def test_a_requirement_that_the_tested_pixi_meets_changes_nothing(workspace):
     workspace.edit("[workspace]", '[workspace]\nrequires-pixi = ">=0.40"')
     assert Need.of(Manifest.read(workspace.manifest)).why == ""
     workspace("install", "--locked")

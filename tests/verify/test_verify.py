@@ -283,10 +283,11 @@ def test_a_killed_repair_is_not_taken_as_installed(installed, outer_environment)
     (installed.prefix / "bin/tool").unlink()
     for number in range(3000):  # Removing these gives the kill time to land.
         (installed.prefix / f"bin/stray{number}").touch()
+    note = installed.prefix / "conda-meta/.toolpin-unfinished-v1"
     command = [sys.executable, "-m", "toolpin", "verify", "--repair"]
     variables = outer_environment | installed.variables
     with subprocess.Popen(command, cwd=installed.root, env=variables) as process:
-        while process.poll() is None and (installed.prefix / "bin/script").exists():
+        while process.poll() is None and not note.exists():
             time.sleep(0.002)
         process.kill()
     assert installed("run", "tool").stdout == "tool\n"

@@ -32,9 +32,9 @@ def command(environment: Environment, words: Sequence[str]) -> tuple[list[str], 
     pixi.require_safe_path(installed.name)
     variables = pixi.variables(host_variables(installed, os.environ))
     variables |= driver_override(environment.toolchain)
-    if installed.pixi_settings:
+    if installed.pixi_settings or config.replacement() is not None:
         home = folders.cache() / "pixi-homes" / installed.fingerprint[:16]
-        variables |= config.written_home(home, installed.pixi_settings, variables)
+        variables |= config.written_home(home, installed.pixi_settings)
     if lines := _additions(environment):
         variables["TOOLPIN_TASK_ACTIVATION"] = "\n".join(lines)
     return pixi.task_command(environment.name, words), variables

@@ -10,7 +10,6 @@ import os
 import re
 import shlex
 import shutil
-import subprocess
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -149,12 +148,11 @@ def _run_scripts(
         for name, value in variables.items()
         if name in (*SHELL_OWN, "BASH_ENV", "SHELLOPTS", "PS1", "PS2") or not name.isidentifier()
     }
-    process.announce(command := [bash, "--norc", "-c", "\n".join(lines)])
-    result = subprocess.run(
-        command,
+    result = process.capture(
+        [bash, "--norc", "-c", "\n".join(lines)],
         env={name: value for name, value in variables.items() if name not in kept},
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
+        stderr=None,
+        is_private=True,
     )
     if not result.stdout:
         raise ToolpinError(

@@ -111,13 +111,9 @@ class Frontend:
         variables = {**self._interpreter.variables, **(extra_environ or {})}
         for name, folder in (("PYTHONPATH", self._overlay), ("PATH", self._overlay / "bin")):
             variables[name] = os.pathsep.join(filter(None, (str(folder), variables.get(name))))
-        process.announce(cmd)
-        with self._log.open("ab") as log, process.owned(cmd, cwd, variables, log) as running:
-            while running.poll() is None:
-                with suppress(subprocess.TimeoutExpired):
-                    running.wait(0.5)
-                self._tick()
-        if code := running.returncode:
+        with self._log.open("ab", buffering=0) as log:
+            code = process.follow(cmd, lambda said: (log.write(said), self._tick()), variables, cwd)
+        if code:
             raise subprocess.CalledProcessError(code, cmd)
 
     @contextmanager

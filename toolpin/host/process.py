@@ -1,6 +1,8 @@
 """Running other programs: showing them under `--verbose`, and leaving none of them behind."""
 
 import contextlib
+import functools
+import math
 import os
 import select
 import shlex
@@ -15,6 +17,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from toolpin import console
+
+Command = Sequence[str | Path]
 
 _KEPT_BYTES = 1 << 20
 _PR_SET_PDEATHSIG = 1
@@ -39,80 +43,73 @@ class Outcome:
         return self.mishap or f"exited with {self.code}"
 
 
-def announce(command: Sequence[str | Path]) -> None:
+def announce(command: Command) -> None:
     console.trace(f"$ {shlex.join(map(str, command))}")
 
 
-def capture(command: Sequence[str | Path], **options: Any) -> "subprocess.CompletedProcess[bytes]":
-    """Run a program to its end, and collect its output. `options` go to `subprocess.run`."""
+def capture(
+    command: Command, *, is_private: bool = False, **options: Any
+) -> "subprocess.CompletedProcess[bytes]":
+    """Run a program to its end, and collect its output. `options` go to `subprocess.run`.
+
+    With `is_private`, the output may contain secrets, and `--verbose` does not show it.
+    """
     announce(command)
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, **options)
-    console.trace((done.stdout + done.stderr).decode(errors="replace"))
+    defaults = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    options = {**defaults, **options}
+    done = subprocess.run(command, preexec_fn=ending_with_us(), **options)
+    if console.is_verbose() and not is_private:
+        console.trace(((done.stdout or b"") + (done.stderr or b"")).decode(errors="replace"))
     return done
 
 
-def ending_with_us(number: signal.Signals) -> Callable[[], object] | None:
-    """A `preexec_fn` that sends the program the signal `number` if toolpin is killed.
+def follow(
+    command: Command,
+    hear: Callable[[bytes], object],
+    variables: Mapping[str, str] | None,
+    cwd: str | Path | None = None,
+    seconds: float = math.inf,
+) -> int | None:
+    """Run a program, and end whatever it has started. Returns `None` if `seconds` did not suffice.
 
-    Left running, the program would write into the files of the next install or build.
+    `hear` gets its output as it comes, and an empty piece now and then while there is none.
     """
-    if sys.platform != "linux":
-        return None
-    import ctypes
-
-    prctl = ctypes.CDLL(None).prctl
-    return lambda: prctl(_PR_SET_PDEATHSIG, int(number))
-
-
-@contextlib.contextmanager
-def owned(
-    command: Sequence[str], cwd: str | None, variables: Mapping[str, str], log: IO[bytes]
-) -> Iterator["subprocess.Popen[bytes]"]:
-    """Start a program whose output goes to `log`. It ends with the block, and its children too."""
+    announce(command)
     running = subprocess.Popen(
         command,
         cwd=cwd,
         env=variables,
         stdin=subprocess.DEVNULL,
-        stdout=log,
+        stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         start_new_session=True,
-        preexec_fn=ending_with_us(signal.SIGKILL),
+        preexec_fn=ending_with_us(),
     )
+    assert running.stdout
     try:
-        yield running
+        _listen(running, running.stdout, hear, time.monotonic() + seconds)
     finally:
-        _end(running.pid, thoroughly=running.poll() != 0)
-        running.wait()
+        code = running.poll()
+        _end(running.pid, thoroughly=code != 0)
+        running.stdout.close()  # Only now: that would end a talking program, and hide that it hung.
+        with contextlib.suppress(subprocess.TimeoutExpired):  # It may be stuck inside the driver.
+            running.wait(1)
+    return code
 
 
-def run(
-    command: Sequence[str | Path], seconds: float, variables: Mapping[str, str] | None = None
-) -> Outcome:
+def run(command: Command, seconds: float, variables: Mapping[str, str] | None = None) -> Outcome:
     """Run a program that may hang, crash or print without end, for at most `seconds`."""
-    announce(command)
-    # Not `subprocess.run`: after a timeout that waits for the process, and one that is stuck
-    # inside the driver never ends.
+    kept = bytearray()
+
+    def hear(piece: bytes) -> None:
+        del kept[:-_KEPT_BYTES]
+        kept.extend(piece)
+
     try:
-        process = subprocess.Popen(
-            command,
-            env=variables,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
+        code = follow(command, hear, variables, seconds=seconds)
     except OSError as error:
         return Outcome("", None, f"could not be started: {error.strerror}")
-    try:
-        output = _listen(process, time.monotonic() + seconds).decode(errors="replace")
-    finally:
-        code = process.poll()
-        _end(process.pid, thoroughly=code != 0)
-        if process.stdout:  # Only now: that would end a talking program, and hide that it hung.
-            process.stdout.close()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(1)
+    output = kept.decode(errors="replace")
     console.trace(output)
     if code is None:
         return Outcome(output, None, f"did not answer within {seconds:g} s", hung=True)
@@ -131,22 +128,38 @@ def ending_all() -> Iterator[None]:
         _ending.clear()
 
 
-def _listen(process: "subprocess.Popen[bytes]", deadline: float) -> bytes:
+@functools.cache
+def ending_with_us(number: int = signal.SIGTERM) -> Callable[[], object] | None:
+    """A `preexec_fn` that ends the program if toolpin is killed.
+
+    Left running, the program would write into the files of the next install or build.
+    """
+    if sys.platform != "linux":
+        return None
+    import ctypes
+
+    return functools.partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, int(number))
+
+
+def _listen(
+    running: "subprocess.Popen[bytes]",
+    pipe: IO[bytes],
+    hear: Callable[[bytes], object],
+    deadline: float,
+) -> None:
     """Read until the program exits; a child of it may keep the pipe open for longer."""
-    assert process.stdout
-    pipe, output = process.stdout, b""
     while (left := deadline - time.monotonic()) > 0 and not _ending.is_set():
-        exited = process.poll() is not None
+        exited = running.poll() is not None
         if not select.select([pipe], [], [], 0 if exited else min(left, 0.1))[0]:
             if exited:
                 break
-        elif chunk := os.read(pipe.fileno(), 1 << 16):
-            output = output[-_KEPT_BYTES:] + chunk
+            hear(b"")
+        elif piece := os.read(pipe.fileno(), 1 << 16):
+            hear(piece)
         else:
             with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(min(left, 0.1))
+                running.wait(min(left, 0.1))
                 break
-    return output
 
 
 def _end(leader: int, *, thoroughly: bool) -> None:

@@ -1,91 +1,123 @@
-"""The PyPI side of an install: which packages are due, and having pixi take only checked files."""
+"""The wheels of an install: which are due, and which must go."""
 
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from packaging.utils import canonicalize_version
 
-from toolpin import files
-from toolpin.activation.install_record import Installation
+from toolpin import credentials, files
+from toolpin.errors import ToolpinError
 from toolpin.install import pypi_files
-from toolpin.install.built_wheel import name_and_version
 from toolpin.lockfile.model import Locked
-from toolpin.pixi import pypi_mirror, wheel_cache
-from toolpin.pixi.caches import Caches
+from toolpin.pixi import distributions
+from toolpin.pixi.distributions import INSTALLER, Distribution
+from toolpin.toolchain.location import Location
 from toolpin.toolchain.paths import ToolchainPaths
 from toolpin.workspace import layout
 from toolpin.workspace.model import Workspace
 
 
 class PypiInstall:
-    """pixi judges an installed package by its version. toolpin also notes what it was made from."""
+    """A version does not tell which file a package came from, so toolpin notes that."""
 
-    def __init__(self, workspace: Workspace, locked: Locked, planned: Installation) -> None:
-        self._workspace, self._locked, self._planned = workspace, locked, planned
-        self._files = pypi_files.of(workspace, locked)
-        self._record = origins_file(planned.prefix)
-        hashes = {file.name: file.digest for file in self._files}
-        sources = locked.source_packages
-        self._origins = {
-            name: [hashes.get(name) or package.location, planned.key if name in sources else None]
-            for name, package in locked.pypi.items()
-        }
-        recorded, present = _read(self._record), self.present()
-        self._valid = {name for name in present if recorded.get(name) == self._origins[name]}
-        self.outdated = sorted(present - self._valid - {*sources})
-        """The wheels that pixi would leave alone, although their file has changed."""
+    def __init__(
+        self, workspace: Workspace, locked: Locked, paths: ToolchainPaths, *, offline: bool
+    ) -> None:
+        self._workspace, self._locked, self._paths = workspace, locked, paths
+        self._offline, self._sources = offline, set(locked.source_packages)
+        self._files = {file.name: file for file in pypi_files.of(workspace, locked)}
+        self._wanted = {name: origin(locked, name) for name in locked.pypi}
+        self._noted = noted_origins(paths.compilers)
+        self._obtained: set[str] = set()
 
-    def obtain(self, *, offline: bool) -> None:
-        due = [file for file in self._files if file.name not in self._valid]
-        pypi_files.obtain(self._workspace.connection, due, offline=offline)
+    def _is_valid(self, one: Distribution) -> bool:
+        if one.name not in self._wanted or one.info.parent != self._paths.site_packages:
+            return False
+        if one.name in self._sources:  # Their own step judges them.
+            return True
+        version = distributions.name_and_version(one.info)[1]
+        return (
+            self._noted.get(one.name) == self._wanted[one.name]
+            and one.installer == INSTALLER
+            and is_same_release(version, self._locked.pypi[one.name].version)
+        )
 
-    @contextmanager
-    def in_progress(self, variables: Mapping[str, str]) -> Iterator[dict[str, str]]:
-        """`variables` for pixi, completed. Only a block that succeeds marks the packages valid."""
-        files.write(self._record, json.dumps({name: self._origins[name] for name in self._valid}))
-        remote = {file.location: file.path for file in self._files if file.is_remote}
-        conda = (record.url for record in self._locked.conda.values())
-        with ExitStack() as stack:
-            if self._locked.pypi:
-                cache = wheel_folder(self._workspace.caches)
-                digests = {file.path.name: file.digest or "" for file in self._files}
-                stack.enter_context(wheel_cache.reserved(cache, digests))
-                variables = {**variables, **wheel_cache.variables(cache)}
-            with pypi_mirror.serving(
-                remote, conda, self._workspace.connection.config, variables
-            ) as completed:
-                yield completed
-        files.write(self._record, json.dumps(self._origins))
+    def _due(self) -> list[str]:
+        valid = {one.name for one in self._present() if self._is_valid(one)}
+        return sorted(self._wanted.keys() - self._sources - valid)
 
-    def present(self) -> set[str]:
-        paths = ToolchainPaths.in_prefix(self._planned.prefix, self._planned.toolchain)
-        versions = dict(map(name_and_version, paths.site_packages.glob("*-info")))
-        sources = self._locked.source_packages
-        return {
-            name
-            for name, package in self._locked.pypi.items()
-            if name in versions and (name in sources or _is_same(versions[name], package.version))
-        }
+    def _present(self) -> list[Distribution]:
+        return distributions.every(self._paths.compilers) if self._wanted or self._noted else []
+
+    def obtain(self) -> list[str]:
+        """Download and check the files of the wheels that are due, and return their names."""
+        due = self._due()
+        if absent := [name for name in due if name not in self._files]:
+            place = self._locked.pypi[absent[0]].location
+            raise ToolpinError(f"the locked file `{place}` is missing", hint="restore it")
+        # A source archive is checked whenever the lock has another than last time.
+        changed = (name for name in self._sources if self._noted.get(name) != self._wanted[name])
+        names = {*due, *changed} & self._files.keys() - self._obtained
+        wanted = [self._files[name] for name in sorted(names)]
+        pypi_files.obtain(self._workspace.connection, wanted, offline=self._offline)
+        self._obtained |= names
+        return due
+
+    def remove_outdated(self) -> bool:
+        """Take out what the lock no longer has, or has another file of. Says if there was any."""
+
+        def is_managed(one: Distribution) -> bool:
+            """What pip has installed stays, unless the lock has that name."""
+            is_locked = one.name in self._wanted and one.installer != "conda"
+            return is_locked or one.installer == INSTALLER
+
+        present = distributions.every(self._paths.compilers)
+        leaving = [one for one in present if is_managed(one) and not self._is_valid(one)]
+        distributions.uninstall(self._paths, leaving)
+        return bool(leaving)
+
+    def remove_damaged(self) -> None:
+        """Take out packages that have lost files. One that goes may share some with another."""
+        ours = (one for one in self._present() if one.installer == INSTALLER)
+        if damaged := [one for one in ours if not one.is_whole]:
+            distributions.uninstall(self._paths, damaged)
+            self.remove_damaged()
+
+    def install(self) -> None:
+        workspace, due = self._workspace, self.obtain()
+        if due:
+            places = {name: Location(self._locked.pypi[name].location) for name in due}
+            distributions.install(
+                self._paths,
+                {
+                    self._files[name].path: distributions.direct_url(place, workspace.root)
+                    for name, place in places.items()
+                },
+                workspace.caches.unpacked_wheels,
+                copy=workspace.connection.config.allow_hard_links is False,
+            )
+        files.write(_origins_file(self._paths.compilers), json.dumps(self._wanted))
 
 
-def _is_same(installed: str, locked: str) -> bool:
-    return canonicalize_version(installed) == canonicalize_version(locked)
+def is_same_release(installed: str, locked: str) -> bool:
+    """A build may have another local version, such as `+cu121`, than its file's name tells."""
+    first, second = (canonicalize_version(one.partition("+")[0]) for one in (installed, locked))
+    return first == second
 
 
-def origins_file(prefix: Path) -> Path:
-    """Without it, the next install reinstalls every PyPI package."""
-    return layout.state(prefix) / "pypi-origins.json"
+def origin(locked: Locked, name: str) -> str:
+    """What tells the locked file of a package from any other."""
+    digest = locked.pypi_sha256(name) or locked.pypi_hash(name, "md5")
+    return digest or credentials.public(str(locked.pypi[name].location))
 
 
-def wheel_folder(caches: Caches) -> Path:
-    """Where pixi unpacks the wheels that it installs."""
-    return wheel_cache.folder(caches, "checked")
-
-
-def _read(record: Path) -> dict[str, object]:
+def noted_origins(prefix: Path) -> dict[str, str]:
+    """Without these, the next install replaces every wheel."""
     try:
-        return dict(json.loads(record.read_bytes()))
+        return dict(json.loads(_origins_file(prefix).read_bytes()))
     except (OSError, ValueError, TypeError):
         return {}
+
+
+def _origins_file(prefix: Path) -> Path:
+    return layout.state(prefix) / "pypi-origins-v2.json"

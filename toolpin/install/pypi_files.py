@@ -1,10 +1,9 @@
-"""The locked files of PyPI packages. pixi does not check their hashes, so toolpin fetches them."""
+"""The locked files of PyPI packages. toolpin keeps them, for uv, `pack` and `verify`."""
 
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from toolpin.errors import ToolpinError
 from toolpin.lockfile.model import Locked
 from toolpin.network import download
 from toolpin.network.connection import Connection, forbidden_offline
@@ -51,17 +50,11 @@ def obtain(connection: Connection, wanted: list[PypiFile], *, offline: bool) -> 
     for file in wanted:
         if not file.is_remote:
             download.require_hash(file.location, file.path, file.sha256)
-        elif file.sha256 and file.path.exists() and download.sha256_of(file.path) != file.sha256:
+        elif file.path.exists() and not download.has_hash(file.path, file.sha256, file.md5):
             file.path.unlink()
     missing = [file for file in wanted if not file.path.exists()]
     if missing and offline:
         raise forbidden_offline([file.path.name for file in missing])
     download.warn_of_unhashed([file.name for file in missing if not file.digest])
-    work = [Download(one.location, one.sha256, one.path) for one in missing]
+    work = [Download(one.location, one.sha256, one.path, one.md5) for one in missing]
     download.fetch(work, connection, "Downloading PyPI packages")
-    for file in wanted:
-        try:
-            download.require_hash(file.path.name, file.path, file.md5, "md5")
-        except ToolpinError:
-            file.path.unlink()
-            raise

@@ -18,11 +18,14 @@ from toolpin.extensions.frontend import Interpreter
 from toolpin.extensions.package import SourcePackage
 from toolpin.files import Stamps, stamps
 from toolpin.host import clean_env
-from toolpin.install import built_wheel, pypi_files
+from toolpin.install import pypi_files
 from toolpin.lockfile.model import Locked
 from toolpin.manifest import catalogue, pypi_requirements, tool_table
 from toolpin.mutex import Mutex
+from toolpin.network.download import sha256_of
+from toolpin.pixi import distributions
 from toolpin.pixi.uv import settings as uv_settings
+from toolpin.toolchain.location import Location
 from toolpin.toolchain.markers import marker_values
 
 
@@ -64,8 +67,10 @@ class SourceInstall:
             try:
                 self._install(one, anew=one.name in rebuild)
             except ToolpinError as error:
-                built_wheel.uninstall(self._workspace.uv, self._paths, one.name)
+                self._uninstall(one)
                 outcome.failed[one.name] = failure.of(one.name, error)
+            if one.folder and (present := distributions.find(self._paths, one.name)):
+                distributions.note_fresh(present, one.folder)
             # After a failure these are the last good build's, whose edit calls for a retry.
             if last := installed.load(self._environment.prefix, one.name):
                 more = inputs.more_files(one, last.record.reads).values()
@@ -74,6 +79,15 @@ class SourceInstall:
             edited = {k: v for k, v in before.items() if local_files.IS_COMPILED(Path(k).name)}
             outcome.watched |= _watched(one) | edited
         return outcome
+
+    def unchanged(self) -> bool:
+        """Whether every package is installed as it would be built now. Nothing is written."""
+        prefix = self._environment.prefix
+        return all(
+            (present := installed.load(prefix, one.name))
+            and self._is_current(one, present, self._builder(one))
+            for one in self.packages
+        )
 
     def _warn_of_misspelt_entries(self) -> None:
         own = catalogue.of(self._workspace.manifest).keys() - catalogue.built_in()
@@ -89,11 +103,15 @@ class SourceInstall:
             return
         built, one = self._obtain(one, builder, anew=anew)
         installed.forget(prefix, one.name)
-        built_wheel.install(self._workspace.uv, self._paths, one, built.wheel)
+        self._uninstall(one)
+        origin = distributions.direct_url(
+            Location(one.location), self._workspace.root, editable=one.is_editable
+        )
+        distributions.install(self._paths, {built.wheel: origin})
         entry = store.place(self._home(one), built.record)
         now = installed.Installed(
             f"{self._environment.key}/{one.key}",
-            built_wheel.identity(self._paths, one.name),
+            self._identity(one),
             built.record,
             None if one.is_editable else str(entry.relative_to(self._workspace.caches.kernels)),
             sorted(built.record.values.keys() & clean_env.scrub(os.environ)),
@@ -102,6 +120,15 @@ class SourceInstall:
         if one.is_editable:
             installed.note_in_place(self._workspace.root, one.name, now.key, built.in_place)
         builder.clear()
+
+    def _uninstall(self, one: SourcePackage) -> None:
+        if present := distributions.find(self._paths, one.name):
+            distributions.uninstall(self._paths, [present])
+
+    def _identity(self, one: SourcePackage) -> str:
+        """It changes when a file is lost, or pip or plain pixi puts another build in its place."""
+        present = distributions.find(self._paths, one.name)
+        return sha256_of(present.info / "RECORD") if present and present.is_whole else ""
 
     def _in_place(self, one: SourcePackage, present: installed.Installed) -> Stamps | None:
         root = self._workspace.root
@@ -115,8 +142,7 @@ class SourceInstall:
             present.key == f"{self._environment.key}/{one.key}"
             and now == was
             and self._in_place(one, present) is not None
-            and present.identity == built_wheel.identity(self._paths, one.name)
-            and built_wheel.has_all_files(self._paths, one.name)
+            and present.identity == self._identity(one)
         )
 
     def export(self, one: SourcePackage, folder: Path, *, force: bool) -> Path:

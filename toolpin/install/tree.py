@@ -9,7 +9,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from toolpin.activation import tasks
-from toolpin.files import discard
 from toolpin.install import built_kernels, cxx_runtime
 from toolpin.pixi.prefix import IS_MARKER
 from toolpin.workspace import layout
@@ -110,10 +109,3 @@ class Tree:
                 (self.prefix / folder).rmdir()
                 self.folders.remove(folder)
                 folder = posixpath.dirname(folder)
-
-    def remove_at_once(self, folder: str) -> None:
-        """Nobody sees half of `folder`."""
-        discard(self.prefix / folder)
-        inside = f"{folder}/"
-        self.entries = {k: v for k, v in self.entries.items() if not k.startswith(inside)}
-        self.folders = {one for one in self.folders if not f"{one}/".startswith(inside)}

@@ -3,6 +3,7 @@
 import functools
 import re
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from toolpin import yaml
 from toolpin.errors import ToolpinError
 from toolpin.lockfile import platform_rows
 from toolpin.toolchain import packages
+from toolpin.toolchain.location import Location
 from toolpin.toolchain.packages import PackageSet
 
 NEWEST_FORMAT = 7
@@ -23,6 +25,8 @@ class Locked(PackageSet):
     """One environment on one platform."""
 
     environment: str
+    conda_sources: Sequence[str] = ()
+    """The conda packages that pixi builds from source. They are not among `conda`."""
 
     @property
     def size(self) -> int:
@@ -34,8 +38,7 @@ class Locked(PackageSet):
     @property
     def source_packages(self) -> list[str]:
         """The PyPI packages that installing will build."""
-        places = {name: one.location.partition("#")[0] for name, one in self.pypi.items()}
-        return sorted(name for name, place in places.items() if not place.endswith(".whl"))
+        return sorted(n for n, one in self.pypi.items() if not Location(one.location).is_wheel)
 
     def without_folders(self) -> "Locked":
         """Without the PyPI packages in local folders. Those need not exist."""
@@ -88,7 +91,9 @@ class Lock:
             for platform in sorted(environment.platforms(), key=order):
                 conda = environment.conda_repodata_records_for_platform(platform) or []
                 pypi = {p.name: p for p in environment.pypi_packages_for_platform(platform) or []}
-                locked = Locked(str(platform.subdir), packages.by_name(conda), pypi, name)
+                every = environment.packages(platform) or []
+                built = [p.name for p in every if isinstance(p, rattler.CondaLockedSourcePackage)]
+                locked = Locked(str(platform.subdir), packages.by_name(conda), pypi, name, built)
                 parts.setdefault((name, locked.platform), locked)
         return parts
 

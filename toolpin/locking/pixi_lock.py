@@ -6,9 +6,8 @@ from contextlib import contextmanager
 from toolpin import console
 from toolpin.errors import ToolpinError
 from toolpin.lockfile.model import Lock
-from toolpin.manifest import pypi_requirements
 from toolpin.manifest.model import DEFAULT, Manifest
-from toolpin.pixi import scratch_workspace, wheel_cache
+from toolpin.pixi import scratch_workspace
 from toolpin.pixi.messages import PixiError
 from toolpin.pixi.run import Pixi
 from toolpin.pypi import local_packages
@@ -62,16 +61,13 @@ def by_pixi(
         scratch_workspace.copy_of(original, manifest, start) as pixi,
         pixi.caches.mutex(shared=True),
     ):
-        wheels = wheel_cache.folder(pixi.caches, "lock")
-        uses_pypi = pypi_requirements.environments_using(manifest)
-        variables = wheel_cache.variables(wheels) if uses_pypi else {}
         try:
-            pixi.lock(command, variables, may_install=False)
+            pixi.lock(command, may_install=False)
         except PixiError as error:
             if not error.needs_install:
                 raise
             pixi.require_safe_path(manifest.name)
             console.note("pixi installs a temporary environment, to read a source package")
-            pixi.lock(command, variables, may_install=True)
+            pixi.lock(command, may_install=True)
         text = scratch_workspace.written_lock(manifest, pixi.manifest.parent, start)
     return Lock(text, workspace.lock_path).text if pixi.release.reads_platform_rows else text

@@ -3,7 +3,6 @@
 import functools
 import os
 import re
-import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -14,6 +13,7 @@ import rattler
 
 from toolpin import console, variables
 from toolpin.errors import ToolpinError
+from toolpin.host import process
 
 
 @dataclass(frozen=True)
@@ -49,19 +49,12 @@ class Connection:
         return rattler.Client.from_config(config, max_retries=0)
 
 
-def mirrors_of(url: str, config: rattler.Config) -> list[str]:
-    """Where a request for `url` really goes: to the user's mirrors of it, else to itself."""
-    own = {key.rstrip("/") + "/": urls for key, urls in config.mirrors.items() if urls}
-    key = max(filter(url.startswith, own), key=len, default=None)
-    return [f"{one.rstrip('/')}/{url.removeprefix(key)}" for one in own[key]] if key else [url]
-
-
 @functools.cache
 def _from_keyring(host: str, user: str) -> str:
     """`:password`, from the program that pixi and uv ask too. Empty if it has none."""
     with suppress(OSError):
-        found = subprocess.run(["keyring", "get", host, user], stdout=subprocess.PIPE, text=True)
-        return "" if found.returncode else ":" + quote(found.stdout.rstrip("\n"), safe="")
+        found = process.capture(["keyring", "get", host, user], stderr=None, is_private=True)
+        return "" if found.returncode else ":" + quote(found.stdout.rstrip(b"\n"), safe="")
     return ""
 
 

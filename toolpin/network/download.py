@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -32,6 +32,8 @@ class Download:
     """`None` where the lock has none."""
     path: Path
     """Where it goes. Nothing is ever there but the whole, checked file."""
+    md5: str | None = None
+    """It counts only without a SHA-256."""
 
 
 def file_name(url: str) -> str:
@@ -57,13 +59,23 @@ def _digest_of(path: Path, kind: str) -> str:
     return digest.hexdigest()
 
 
-def require_hash(name: str, path: Path, locked: str | None, kind: str = "sha256") -> None:
-    if locked and (found := _digest_of(path, kind)) != locked:
+def has_hash(path: Path, sha256: str | None, md5: str | None = None) -> bool:
+    return not _mismatch(path, sha256, md5)
+
+
+def require_hash(name: str, path: Path, sha256: str | None, md5: str | None = None) -> None:
+    if details := _mismatch(path, sha256, md5):
         raise ToolpinError(
-            f"`{name}` is not the file that was locked\n  locked {kind} {locked}\n"
-            f"  found  {kind} {found}",
+            f"`{name}` is not the file that was locked{details}",
             hint="check the index or mirror, and whether `pixi.lock` was edited",
         )
+
+
+def _mismatch(path: Path, sha256: str | None, md5: str | None) -> str:
+    kind, locked = ("sha256", sha256) if sha256 else ("md5", md5)
+    if locked and (found := _digest_of(path, kind)) != locked:
+        return f"\n  locked {kind} {locked}\n  found  {kind} {found}"
+    return ""
 
 
 def warn_of_unhashed(names: Sequence[str]) -> None:
@@ -71,8 +83,13 @@ def warn_of_unhashed(names: Sequence[str]) -> None:
         console.warn(f"the lock has no hash to check {listed} against")
 
 
-def fetch(downloads: Sequence[Download], connection: Connection, title: str) -> None:
-    """Download or copy each file, and check its hash."""
+def fetch(
+    downloads: Sequence[Download],
+    connection: Connection,
+    title: str,
+    then: Callable[[Path], Awaitable[object]] | None = None,
+) -> None:
+    """Download or copy each file, and check its hash. `then` gets each while the others go on."""
     if not downloads:
         return
     origins = {urlsplit(one.url)[:2]: one.url for one in downloads}
@@ -85,6 +102,8 @@ def fetch(downloads: Sequence[Download], connection: Connection, title: str) -> 
         async def one(download: Download) -> None:
             async with slots:
                 await _fetch(servers[urlsplit(download.url)[:2]], download, connection)
+                if then:
+                    await then(download.path)
             report(next(done), len(downloads))
 
         # Not `as_completed`: asyncio would print a traceback for each failure after the first.
@@ -102,7 +121,8 @@ async def _fetch(server: "_Server", download: Download, connection: Connection) 
             _copy(source, draft)
         else:
             await server.download(download.url, draft)
-        await asyncio.to_thread(require_hash, file_name(download.url), draft, download.sha256)
+        name = file_name(download.url)
+        await asyncio.to_thread(require_hash, name, draft, download.sha256, download.md5)
         draft.replace(download.path)
     finally:
         draft.unlink(missing_ok=True)

@@ -17,7 +17,7 @@ from toolpin.lockfile.model import Locked
 from toolpin.mutex import Mutex
 from toolpin.pack import archive, built_wheels
 from toolpin.pack.archive import Reader
-from toolpin.pixi import conda_archives, package_cache
+from toolpin.pixi import conda_archives
 from toolpin.pixi.caches import CARRIED, Caches
 from toolpin.pixi.package_cache import stem
 from toolpin.workspace import layout
@@ -143,11 +143,9 @@ def _packed(reader: Reader, workspace: Workspace) -> list[Locked]:
 
 def _cache(reader: Reader, record: RepoDataRecord, caches: Caches) -> None:
     """Put a package into pixi's cache as pixi would have, once it has the hash that was locked."""
-    if "/" in (name := conda_archives.archive_name(record)):
-        raise reader.damaged(f"its lock has a package called `{name}`")
-    file = caches.packages / name
+    file = caches.packages / (name := conda_archives.archive_name(record))
     reader.extract(f"{archive.CONDA}/{name}", file, conda_archives.sha256(record))
-    package_cache.add(caches, record, file)
+    conda_archives.add(caches, record, file)
 
 
 def _install(root: Path, reader: Reader) -> None:

@@ -1,4 +1,4 @@
-"""Finding a suitable pixi, or fetching one so that a user needs only Python."""
+"""Fetching the pixi that the tests run, or finding another where the user needs that."""
 
 import contextlib
 import json
@@ -23,10 +23,10 @@ from toolpin.network.repodata import Channels, Records, Unsolvable
 from toolpin.pixi import conda_archives
 from toolpin.pixi.caches import CARRIED, Caches
 from toolpin.pixi.package_cache import is_cached, link_from
-from toolpin.pixi.releases import OLDEST, Need, Release
+from toolpin.pixi.releases import KNOWN, TESTED, Need, Release
 from toolpin.toolchain.versions import minor, release, satisfies
 
-_PROGRAM = Path("bin", "pixi.exe" if os.name == "nt" else "pixi")
+_PROGRAM = Path("bin", "pixi")
 _LISTS = "toolpin-pixi"
 
 
@@ -35,7 +35,7 @@ class Unsuitable(ToolpinError):
 
     def __init__(self, need: Need, obstacle: str) -> None:
         super().__init__(
-            f"{need.why or f'toolpin needs pixi {need.spec}'}, and {obstacle}",
+            f"{need.why or f'toolpin runs pixi {TESTED}'}, and {obstacle}",
             hint="install such a pixi, and name it in `TOOLPIN_PIXI`",
         )
 
@@ -48,25 +48,52 @@ def find_pixi(
     *,
     offline: bool,
 ) -> tuple[Path, Release]:
-    """The pixi to run: the newest at hand. If none suits, it is fetched from the channels."""
-    if chosen := _chosen(caches):
-        version = _version(chosen) or OLDEST
+    """The pixi to run. If it is not at hand, it is fetched from the channels."""
+    if program := _chosen(caches):
+        version = _version(program) or TESTED
         if not need.allows(version):
-            raise Unsuitable(need, f"the pixi that toolpin runs, `{chosen}`, is {version}")
-        return chosen, Release(version)
-    at_hand = {_fetched_version(one.parent): one.parent / _PROGRAM for one in _fetched()}
-    if found := shutil.which("pixi"):
-        at_hand[_version(Path(found)) or "0"] = Path(found).absolute()
-    if not (suitable := [one for one in at_hand if satisfies(one, need.preferred)]):
+            raise Unsuitable(need, f"the pixi that toolpin runs, `{program}`, is {version}")
+    else:
         is_offline = offline or bool(variables.turning_on("offline"))
-        prefix = _fetch(need, channels or [DEFAULT_CHANNEL], caches, connect, offline=is_offline)
-        suitable = [version := _fetched_version(prefix)]
-        at_hand[version] = prefix / _PROGRAM
-    program = at_hand[version := max(suitable, key=release)]
-    if program.parents[1] == _prefix(version) and not _records_file(caches, version).exists():
-        with contextlib.suppress(OSError):  # The cache may be read-only.
-            _note_installed(version, caches)
+        program, version = _best(need, caches, connect, channels, offline=is_offline)
+    if not satisfies(version, KNOWN):
+        console.warn(f"this toolpin does not know pixi {version}, and may not read what it writes")
     return program, Release(version)
+
+
+def _best(
+    need: Need,
+    caches: Caches,
+    connect: Callable[[], Connection],
+    channels: Sequence[str],
+    *,
+    offline: bool,
+) -> tuple[Path, str]:
+    at_hand = {_fetched_version(one.parent): one.parent / _PROGRAM for one in _fetched()}
+    if not need.allows(TESTED) and (found := shutil.which("pixi")):
+        at_hand[_version(Path(found)) or "0"] = Path(found).absolute()
+    for spec in need.choices:
+        if suitable := [one for one in at_hand if satisfies(one, spec)]:
+            program = at_hand[version := max(suitable, key=release)]
+            is_listed = _records_file(caches, version).exists()
+            if program.parents[1] == _prefix(version) and not is_listed:
+                with contextlib.suppress(OSError):  # The cache may be read-only.
+                    _note_installed(version, caches)
+            return program, version
+        records = _cached_records(spec, caches)
+        if not records and not offline:
+            for folder in (folders.cache(), caches.repodata):
+                folder.mkdir(parents=True, exist_ok=True)  # Its error names the setting to change.
+            records = _solve(spec, channels or [DEFAULT_CHANNEL], connect())
+        if records:
+            return _installed(records, caches, connect()) / _PROGRAM, _version_in(records)
+    if not offline:
+        raise Unsuitable(need, f"{DEFAULT_CHANNEL} offers toolpin no such pixi for this machine")
+    if need.why:
+        raise Unsuitable(need, "toolpin has no such pixi, and may not use the network")
+    error = forbidden_offline([f"pixi {TESTED}"])
+    error.hint = f"{error.hint}, or name a pixi of your own in `TOOLPIN_PIXI`"
+    raise error
 
 
 def _chosen(caches: Caches) -> Path | None:
@@ -127,13 +154,12 @@ def _version_in(records: Sequence[rattler.RepoDataRecord]) -> str:
     return next((str(one.version) for one in records if one.name.normalized == "pixi"), "0")
 
 
-def _cached_records(need: Need, caches: Caches) -> Records:
+def _cached_records(spec: str, caches: Caches) -> Records:
     """Those of the newest suitable pixi of which the cache has every package."""
     suitable = (
         records
         for records in listed_records(caches)
-        if satisfies(_version_in(records), need.preferred)
-        and all(is_cached(caches, one) for one in records)
+        if satisfies(_version_in(records), spec) and all(is_cached(caches, one) for one in records)
     )
     return max(suitable, key=lambda records: release(_version_in(records)), default=[])
 
@@ -174,37 +200,24 @@ def _record(entry: dict[str, Any]) -> rattler.RepoDataRecord:
     return rattler.RepoDataRecord(package, name, url, url.rsplit("/", 2)[0])
 
 
-def _fetch(
-    need: Need,
-    channels: Sequence[str],
-    caches: Caches,
-    connect: Callable[[], Connection],
-    *,
-    offline: bool,
-) -> Path:
-    """Install a suitable pixi, and return its prefix."""
-    if not (kept := _cached_records(need, caches)) and offline:
-        if need.why:
-            raise Unsuitable(need, "toolpin has no such pixi, and may not use the network")
-        raise forbidden_offline(["pixi"])
-    for folder in (folders.cache(), *([] if kept else [caches.repodata])):
-        folder.mkdir(parents=True, exist_ok=True)  # Its error names the setting to change.
-    connection = connect()
-    records = kept or _solve(need, channels, connection)
+def _installed(records: Records, caches: Caches, connection: Connection) -> Path:
+    """Install a pixi, and return its prefix."""
     prefix = _prefix(version := _version_in(records))
     with Mutex.FETCH_PIXI.at(prefix.with_name(f"{prefix.name}.lock")):
         if not (prefix / ".complete").exists():
             shutil.rmtree(prefix, ignore_errors=True)
         elif _fetched_version(prefix) == version:
             return prefix
-        with console.progress(f"{'Unpacking' if kept else 'Fetching'} pixi {minor(version)}"):
+        if absent := [one for one in records if not is_cached(caches, one)]:
+            conda_archives.cache(caches, connection, absent, f"Fetching pixi {minor(version)}")
+        with console.progress(f"Unpacking pixi {minor(version)}"):
             conda_archives.link(caches, connection, records, prefix)
         _keep(records, caches)
         (prefix / ".complete").touch()
     return prefix
 
 
-def _solve(need: Need, channels: Sequence[str], connection: Connection) -> Records:
+def _solve(spec: str, channels: Sequence[str], connection: Connection) -> Records:
     virtual = {
         package.name.normalized: str(package.version)
         for package in (found.into_generic() for found in rattler.VirtualPackage.detect())
@@ -213,9 +226,9 @@ def _solve(need: Need, channels: Sequence[str], connection: Connection) -> Recor
     for names in (channels, [DEFAULT_CHANNEL]):
         with contextlib.suppress(Unsolvable):
             return Channels(names, detect.conda_platform(), connection).solve(
-                [f"pixi {need.preferred}"], virtual
+                [f"pixi {spec}"], virtual
             )
-    raise Unsuitable(need, f"{DEFAULT_CHANNEL} offers toolpin no such pixi for this machine")
+    return []
 
 
 _LIBRARY = re.compile(r"^\s*(\S+) => (/.*) \(0x", re.MULTILINE)

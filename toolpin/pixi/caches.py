@@ -12,7 +12,7 @@ from toolpin.pixi import config
 
 CARRIED = Path(".pixi", "carried")
 """In a workspace from `toolpin unpack`: its own `pixi` and `cache`."""
-DETACHED_VARIABLE = "PIXI_CACHE_DETACHED_ENVIRONMENTS_DIR"
+_DETACHED_VARIABLE = "PIXI_CACHE_DETACHED_ENVIRONMENTS_DIR"
 _VARIABLES = ("PIXI_CACHE_DIR", "RATTLER_CACHE_DIR")
 
 
@@ -29,11 +29,11 @@ class Caches:
         if named := next(filter(None, map(os.environ.get, _VARIABLES)), None):
             return cls(Path(named).absolute())
         own, shared = folders.cache_home() / "pixi", folders.cache_home() / "rattler" / "cache"
-        return cls(config.cache_root() or (own if own.is_dir() else shared))
+        return cls(config.cache_folder("root") or (own if own.is_dir() else shared))
 
     @property
     def packages(self) -> Path:
-        """Unpacked conda packages. pixi 0.69 installs from here whatever `conda-packages` says."""
+        """Unpacked conda packages. pixi 0.69 looks here whatever `conda-packages` says."""
         return self.root / "pkgs"
 
     @property
@@ -47,8 +47,13 @@ class Caches:
 
     @property
     def wheels(self) -> Path:
-        """The folders in which pixi unpacks wheels."""
+        """The caches in which uv and pixi unpack wheels."""
         return self.root / "toolpin-wheels"
+
+    @property
+    def unpacked_wheels(self) -> Path:
+        """The cache of the uv that installs them."""
+        return self.wheels / "uv"
 
     @property
     def sources(self) -> Path:
@@ -64,7 +69,7 @@ class Caches:
         return Mutex.CACHE.at(self.root / "toolpin.lock", shared=shared)
 
     def packages_mutex(self) -> AbstractContextManager[None]:
-        """The mutex that pixi holds while it installs."""
+        """The mutex that pixi and py-rattler hold while they install."""
         return Mutex.PACKAGES.at(self.packages / ".cache.lock")
 
     def applied_to(self, variables: Mapping[str, str]) -> dict[str, str]:
@@ -72,9 +77,12 @@ class Caches:
         # Workaround: pixi panics on an empty or relative path in these. No fix is known.
         result = {name: value for name, value in variables.items() if name not in _VARIABLES}
         result |= {name: str(self.root) for name in _VARIABLES if variables.get(name)}
-        if self.carried:
-            # A detached prefix needs a plainer path than the workspace has.
-            usual = str(Caches.of().root / "envs")
-            result[DETACHED_VARIABLE] = os.environ.get(DETACHED_VARIABLE) or usual
-            result["PIXI_CACHE_DIR"] = str(self.root)
-        return result
+        # Unless it is named, pixi takes a job's scratch folder when its cache is on a network disk.
+        result[_DETACHED_VARIABLE] = str(detached_folder())
+        return result | ({"PIXI_CACHE_DIR": str(self.root)} if self.carried else {})
+
+
+def detached_folder() -> Path:
+    """Where `detached-environments = true` puts them. A carried cache has too odd a path."""
+    named = os.environ.get(_DETACHED_VARIABLE) or config.cache_folder(config.DETACHED)
+    return Path(named or Caches.of().root / "envs").absolute()

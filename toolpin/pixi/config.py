@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from toolpin import files, toml
 from toolpin.errors import ToolpinError
+from toolpin.variables import is_on
 
 if TYPE_CHECKING:
     import rattler
@@ -19,6 +20,8 @@ LOCAL = Path(".pixi", "config.toml")
 """A workspace's own settings."""
 DETACHED = "detached-environments"
 """The setting that puts environments outside the workspace."""
+SOURCE_VARIABLES = _FILE_VARIABLE, _NONE_VARIABLE = "PIXI_CONFIG_FILE", "PIXI_NO_CONFIG"
+"""They replace the global settings. toolpin acts on them, since only some releases of pixi do."""
 
 
 def load(root: Path) -> "rattler.Config":
@@ -26,7 +29,10 @@ def load(root: Path) -> "rattler.Config":
     import rattler
     from rattler.exceptions import ConfigError
 
-    places = [*rattler.Config.config_search_paths("pixi"), (root / LOCAL, False)]
+    if replacement() is None:
+        places = [*rattler.Config.config_search_paths("pixi"), (root / LOCAL, False)]
+    else:
+        places = [(path, False) for path in reversed(paths(root))]
     try:
         return rattler.Config.load_from_locations([p for p in places if p[0].is_file()])
     except ConfigError as error:
@@ -35,16 +41,24 @@ def load(root: Path) -> "rattler.Config":
         ) from error
 
 
-def _home(variables: Mapping[str, str] = os.environ) -> Path:
+def _home() -> Path:
     """The folder of the global settings that win over the other global ones."""
-    return Path(variables.get("PIXI_HOME") or Path.home() / ".pixi")
+    return Path(os.environ.get("PIXI_HOME") or Path.home() / ".pixi")
+
+
+def replacement() -> list[Path] | None:
+    """The files that the user has named in place of the global ones, if they have."""
+    if named := os.environ.get(_FILE_VARIABLE):
+        return [Path(named).absolute()]
+    return [] if is_on(_NONE_VARIABLE) else None
 
 
 def paths(root: Path | None) -> list[Path]:
     """The files of settings. The first that has a key decides."""
-    config_home = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-    folders = (_home(), config_home / "pixi", Path("/etc/pixi"))
-    return [*([root / LOCAL] if root else []), *(one / "config.toml" for one in folders)]
+    if (shared := replacement()) is None:
+        config_home = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+        shared = [one / "config.toml" for one in (_home(), config_home / "pixi", Path("/etc/pixi"))]
+    return [*([root / LOCAL] if root else []), *shared]
 
 
 def _values(root: Path | None, *keys: str) -> Iterator[Any]:
@@ -54,8 +68,9 @@ def _values(root: Path | None, *keys: str) -> Iterator[Any]:
             yield functools.reduce(operator.getitem, keys, toml.read(path))
 
 
-def cache_root() -> Path | None:
-    path = Path(os.path.expanduser(str(next(_values(None, "cache", "root"), ""))))
+def cache_folder(key: str) -> Path | None:
+    """The setting `cache.KEY`."""
+    path = Path(os.path.expanduser(str(next(_values(None, "cache", key), ""))))
     return path if path.is_absolute() else None
 
 
@@ -73,28 +88,22 @@ def of_pypi(root: Path) -> tuple[list[str], bool]:
 
 
 @contextlib.contextmanager
-def overridden(
-    changes: Mapping[str, Any], variables: Mapping[str, str] = os.environ
-) -> Iterator[dict[str, str]]:
-    """What to add to `variables` so that pixi sees its global settings with `changes` merged in."""
-    if not changes:
+def overridden(changes: Mapping[str, Any]) -> Iterator[dict[str, str]]:
+    """Variables under which pixi sees its global settings with `changes` merged in."""
+    if not changes and replacement() is None:
         yield {}
         return
     with tempfile.TemporaryDirectory() as home:
-        yield written_home(Path(home), changes, variables)
+        yield written_home(Path(home), changes)
 
 
-def written_home(
-    home: Path, changes: Mapping[str, Any], variables: Mapping[str, str]
-) -> dict[str, str]:
+def written_home(home: Path, changes: Mapping[str, Any]) -> dict[str, str]:
     """The same, through a folder that stays."""
     import tomlkit
 
-    own = _home(variables) / "config.toml"
-    settings = toml.read(own) if own.is_file() else {}
-    for key, value in changes.items():
-        settings[key] = settings.get(key, {}) | value if isinstance(value, dict) else value
-    files.write(home / "config.toml", tomlkit.dumps(settings), mode=0o600)
+    own = [_home() / "config.toml"] if (named := replacement()) is None else named
+    settings = next((toml.read(one) for one in own if named or one.is_file()), {})
+    files.write(home / "config.toml", tomlkit.dumps({**settings, **changes}), mode=0o600)
     return {"PIXI_HOME": str(home)}
 
 

@@ -29,12 +29,13 @@ class PixiError(BuildFailed):
     """A failed pixi command. The properties recognise its cause, and are empty otherwise."""
 
     def __init__(self, doing: str, output: str) -> None:
-        hint = next((hint for sign, hint in _HINTS.items() if re.search(sign, output)), None)
-        self.is_network = bool(_NETWORK.search(output))
-        if self.is_network and not re.search("mismatch|No space|quota", output):
-            hint = network_hint(output)
+        report = console.printable(output).rpartition("Error:")[2]  # Its warnings come before.
+        hint = next((hint for sign, hint in _HINTS.items() if re.search(sign, report)), None)
+        self.is_network = bool(_NETWORK.search(report))
+        if self.is_network and not re.search("mismatch|No space|quota", report):
+            hint = network_hint(report)
         super().__init__(
-            "\n  ".join([f"cannot {doing}", *_summary(output)]),
+            "\n  ".join([f"cannot {doing}", *_summary(report)]),
             output=output,
             hint=hint or "fix the cause that pixi gives above; `--verbose` shows all its output",
         )
@@ -72,9 +73,8 @@ def first_url(debug_output: str) -> str | None:
     return f"{found[1]}://{found[2]}{found[3]}" if found else None
 
 
-def _summary(output: str) -> list[str]:
-    """pixi's report without its frame and its warnings, cut to fit a screen."""
-    report = console.printable(output).rpartition("Error:")[2]
+def _summary(report: str) -> list[str]:
+    """pixi's report without its frame, cut to fit a screen."""
     lines = [
         re.sub(r"^\s*(?:[×│]|[├╰]─▶)(?:\s+×)? ?", "", line).rstrip() for line in report.split("\n")
     ]

@@ -13,18 +13,22 @@ from contextlib import suppress
 from pathlib import Path
 
 from rattler import RepoDataRecord
-from rattler.package_streaming import extract
 
 from toolpin import files
 from toolpin.errors import ToolpinError
-from toolpin.network import download
 from toolpin.pixi.caches import Caches
 
 _REVISION = (1).to_bytes(8, "big")
 
 
 def stem(record: RepoDataRecord) -> str:
-    return f"{record.name.normalized}-{record.version}-{record.build}"
+    """The name of a package's entry, and of its record in a prefix."""
+    if "/" in (name := f"{record.name.normalized}-{record.version}-{record.build}"):
+        raise ToolpinError(
+            f"the name of the conda package `{name}` leads out of the cache",
+            hint="do not use its channel, and check whether `pixi.lock` was edited",
+        )
+    return name
 
 
 def is_cached(caches: Caches, record: RepoDataRecord) -> bool:
@@ -49,23 +53,13 @@ def find(caches: Caches, record: RepoDataRecord) -> Path | None:
     return folder if folder.is_dir() and (not digest or record.sha256 in (None, digest)) else None
 
 
-def add(caches: Caches, record: RepoDataRecord, archive: Path) -> None:
-    """Turn a checked archive into the entry of `record`."""
-    entry, unpacked = caches.packages / stem(record), archive.with_name(f"{archive.name}.d")
-    digest = record.sha256 or bytes.fromhex(download.sha256_of(archive))
-    try:
-        extract(archive, unpacked)
-    except Exception as error:  # py-rattler has no class for this one.
-        raise ToolpinError(
-            f"cannot unpack `{archive.name}`: {error}",
-            hint="check the free space and your disk quota",
-        ) from error
-    archive.unlink()
-    with caches.packages_mutex():
-        if entry.exists():
-            files.discard(entry)
-        Path(f"{entry}.lock").write_bytes(_REVISION + digest)
-        shutil.move(unpacked, entry)
+def add(caches: Caches, record: RepoDataRecord, unpacked: Path, sha256: bytes) -> None:
+    """Make the checked folder `unpacked` the entry of `record`. Hold the packages' mutex."""
+    entry = caches.packages / stem(record)
+    if entry.exists():
+        files.discard(entry)
+    Path(f"{entry}.lock").write_bytes(_REVISION + sha256)
+    unpacked.rename(entry)
 
 
 def remove(entry: Path) -> None:

@@ -4,14 +4,19 @@ import json
 import os
 import re
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 
-from toolpin import console
+from xxhash import xxh3_64
 
-_FINGERPRINT = "conda-meta/.pixi-environment-fingerprint"
-PATH_MARKER = "conda-meta/pixi_env_prefix"
-INSTALLED_MARKERS = ("conda-meta/pixi", _FINGERPRINT)
-"""While these exist, pixi takes the prefix as installed and checks nothing."""
+from toolpin import console, files
+from toolpin.lockfile.model import Locked
+from toolpin.network.download import local_path
+from toolpin.pixi.run import Pixi
+
+_ENVIRONMENT, _FINGERPRINT = "conda-meta/pixi", "conda-meta/.pixi-environment-fingerprint"
+"""While these match the lock, pixi takes the prefix as installed and checks nothing."""
+_PATH = "conda-meta/pixi_env_prefix"
 IS_MARKER = re.compile(
     r"CACHEDIR\.TAG|conda-meta/(?:history|pixi|pixi_env_prefix|\.[^/]+)"
 ).fullmatch
@@ -19,7 +24,7 @@ IS_MARKER = re.compile(
 
 def moved_from(prefix: Path) -> Path | None:
     """The path at which `prefix` was installed, if it has been moved or copied since."""
-    marker = prefix / PATH_MARKER
+    marker = prefix / _PATH
     written = os.fsdecode(marker.read_bytes()).strip() if marker.is_file() else ""
     is_moved = written and Path(written).resolve() != marker.parent.resolve()
     return Path(written).parent if is_moved else None
@@ -35,17 +40,34 @@ def remove_if_moved(prefix: Path) -> None:
         shutil.rmtree(renamed)
 
 
-def forget_half_removed(prefix: Path) -> None:
-    """Delete the record of each package that has lost files, so that pixi installs it again.
+def mark_unfinished(prefix: Path) -> None:
+    """Call this before a package is put into `prefix` or taken out."""
+    files.write(prefix / _PATH, os.fsencode(prefix / "conda-meta"))
+    for marker in (_ENVIRONMENT, _FINGERPRINT):
+        (prefix / marker).unlink(missing_ok=True)
 
-    Workaround: before 0.70.1 (#6233), pixi does not recover from an interrupted install. Do not
-    call this for a later pixi, which uses the fingerprint file as its mutex.
-    """
-    (prefix / _FINGERPRINT).unlink(missing_ok=True)
-    for record in prefix.glob("conda-meta/*.json"):
-        try:
-            names = json.loads(record.read_bytes())["files"]
-        except (ValueError, KeyError, TypeError):
-            names = None
-        if names is None or not all(os.path.lexists(f"{prefix}/{name}") for name in names):
-            record.unlink()
+
+def mark_installed(prefix: Path, locked: Locked, pixi: Pixi) -> None:
+    """Leave what `pixi install` would. A release that hashes otherwise only checks once more."""
+    by_name = ((name, one.sha256) for name, one in sorted(locked.conda.items()))
+    places = [(one.url, one.sha256 or one.md5) for one in locked.conda.values()]
+    places = [(str(local_path(url, prefix) or url), digest) for url, digest in places]
+    places += ((str(one.location), None) for one in locked.pypi.values())
+    description = {
+        "manifest_path": str(pixi.manifest),
+        "environment_name": locked.environment,
+        "pixi_version": pixi.release.version,
+        "environment_lock_file_hash": f"{_digest(places):x}",
+    }
+    files.write(prefix / "conda-meta/history", "// not relevant for pixi but for `conda run -p`")
+    files.write(prefix / _FINGERPRINT, f"{_digest(by_name):016x}")
+    files.write(prefix / _ENVIRONMENT, json.dumps(description, indent=2, ensure_ascii=False))
+
+
+def _digest(pairs: Iterable[tuple[str, bytes | None]]) -> int:
+    """As Rust hashes them: a string with an end mark, and bytes after their length."""
+    digest = xxh3_64()
+    for text, data in pairs:
+        digest.update(os.fsencode(text) + b"\xff")
+        digest.update(len(data).to_bytes(8, "little") + data if data else b"")
+    return digest.intdigest()

@@ -9,9 +9,11 @@ from rattler.exceptions import InvalidVersionSpecError
 from toolpin.manifest.model import CONDA, Manifest
 from toolpin.toolchain.versions import release, satisfies
 
-OLDEST = "0.69"
-KNOWN = f">={OLDEST},<0.78"
+TESTED = "0.69.0"
+"""The release that the tests run. Users get this one, unless their manifest needs another."""
+_KNOWN_SERIES = range(69, 78)
 """Those whose lock format py-rattler reads, and whose messages `messages.py` understands."""
+KNOWN = f">={TESTED},<0.{_KNOWN_SERIES.stop}"
 
 
 @dataclass(frozen=True)
@@ -22,13 +24,13 @@ class Release:
         return release(self.version) >= release(version)
 
     @property
-    def recovers_installs(self) -> bool:
-        """Whether it finishes an interrupted install. Its marker file is then also its mutex."""
-        return self._is_from("0.70.1")
+    def warns_of_system_requirements(self) -> bool:
+        """Whether each command prints a framed warning about that table of the toolchain's."""
+        return self._is_from("0.71")
 
     @property
     def reads_platform_rows(self) -> bool:
-        """Whether it finds the packages under a row such as `p1`. Else it installs none."""
+        """Whether it finds the packages under a row such as `p1`. Else it finds none."""
         return self._is_from("0.71")
 
     @property
@@ -41,7 +43,7 @@ class Release:
 class Need:
     """Which releases can read a manifest."""
 
-    spec: str = f">={OLDEST}"
+    spec: str = f">={TESTED}"
     why: str = ""
 
     @classmethod
@@ -54,20 +56,23 @@ class Need:
                 raise manifest.wrong("requires-pixi", "a version such as `>=0.72`") from None
         specs = [f"({spec})" if "|" in spec else spec for spec, _ in needs]
         whole = ",".join(dict.fromkeys([cls.spec, *specs]))
-        newer = (f"{form} needs pixi {spec}" for spec, form in needs if not satisfies(OLDEST, spec))
+        newer = (f"{form} needs pixi {spec}" for spec, form in needs if not satisfies(TESTED, spec))
         return cls(whole, "; ".join(newer))
 
     @property
-    def preferred(self) -> str:
-        """A release past the known ones is used only if the manifest asks for a newer pixi."""
-        return self.spec if self.why else f"{KNOWN},{self.spec}"
+    def choices(self) -> list[str]:
+        """The releases to look for, best first. One that nobody has read comes last."""
+        if self.allows(TESTED):
+            return [f"=={TESTED}"]
+        known = (f"0.{series}.{patch}" for series in _KNOWN_SERIES for patch in range(10))
+        return [*([f"{KNOWN},{self.spec}"] if any(map(self.allows, known)) else []), self.spec]
 
     def allows(self, version: str) -> bool:
         return satisfies(version, self.spec)
 
 
 def _newer_forms(manifest: Manifest) -> list[tuple[str, str]]:
-    """What the manifest uses that the oldest pixi refuses, with the release that brought it."""
+    """What the manifest uses that the tested pixi refuses, with the release that brought it."""
     name_map = manifest.workspace.get("conda-pypi-map", {})
     places = name_map.values() if isinstance(name_map, Mapping) else [name_map]
     names = {name for one in manifest.environments for name in manifest.features(one)}

@@ -2,12 +2,10 @@
 
 import json
 import os
-import signal
 import socket
-import subprocess
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -41,8 +39,10 @@ class Pixi:
 
     def why_outdated(self) -> str | None:
         """Why the lock does not satisfy the manifest, if it does not. Nothing is solved."""
+        # From 0.71, pixi fails unless it is given a platform or this machine can run one.
+        flags = ["--locked", "--no-install", "--platform=linux-64", "--json", "-v"]
         try:
-            self._run(["list", "--locked", "--no-install", "--json", "-v"], "read the lock")
+            self._run(["list", *flags], "read the lock")
         except PixiError as error:
             if not error.why_outdated:
                 raise
@@ -51,38 +51,36 @@ class Pixi:
 
     def prefix(self, environment: str) -> Path:
         """Where pixi installs `environment`."""
-        with config.overridden({config.DETACHED: config.detached(self.manifest.parent)}) as home:
-            # Workaround: `pixi info` makes folders in its home, which may be read-only.
-            info = json.loads(self._run(["info", "--json"], "read the manifest", home))
+        # Workaround: `pixi info` makes folders in its home, which may be read-only. With settings,
+        # it gets a temporary one.
+        settings = {config.DETACHED: config.detached(self.manifest.parent), **self.settings}
+        asked = replace(self, settings=settings)
+        info = json.loads(asked._run(["info", "--json"], "read the manifest"))
         prefixes = {entry["name"]: entry["prefix"] for entry in info["environments_info"]}
         if environment not in prefixes:  # `pixi info` takes an invalid manifest for none.
             self.check_manifest()
         return Path(prefixes[environment])
 
-    def lock(self, command: Sequence[str], variables: Variables, *, may_install: bool) -> None:
+    def lock(self, command: Sequence[str], *, may_install: bool) -> None:
         """Run `lock`, or `update` with its arguments."""
-        flags = [] if may_install else ["--no-install"]
-        self._run([*command, *flags], "lock the workspace", {**_driver("99"), **variables})
+        self._run([*command, *([] if may_install else ["--no-install"])], "lock the workspace")
 
-    def install(self, locked: Locked, variables: Variables, tick: Callable[[], None]) -> None:
-        """Install all but the source packages. `tick` is called a few times a second.
-
-        Workaround: with `--skip` alone, pixi starts from the packages that nothing requires, and so
-        drops those that require themselves or each other. No fix is known.
-        """
+    def build_conda_packages(self, locked: Locked, *, offline: bool) -> None:
+        """Build and install the conda packages that the lock has as sources."""
         arguments = ["install", "--frozen", "--environment", locked.environment]
-        if skipped := locked.source_packages:
-            arguments += (f"--skip={name}" for name in skipped)
-            kept = [*(one.name.source for one in locked.conda.values()), *locked.pypi]
-            arguments += (f"--only={name}" for name in kept if name not in skipped)
-        self._run(arguments, f"install `{locked.environment}`", variables, tick)
+        arguments += (f"--only={name}" for name in locked.conda_sources)
+        with ExitStack() as stack:
+            network = stack.enter_context(without_network()) if offline else {}
+            self._run(arguments, f"build {console.first_few(locked.conda_sources)}", network)
 
     def task_command(self, environment: str, words: Sequence[str]) -> list[str]:
-        return self._command("run", "--as-is", "--environment", environment, *words)
+        quiet = ["--quiet"] if self.release.warns_of_system_requirements else []
+        return self._command("run", *quiet, "--as-is", "--environment", environment, *words)
 
     def variables(self, given: Variables) -> dict[str, str]:
         """`given` with the cache set, and without the variables for flags that toolpin passes."""
-        return self.caches.applied_to({k: v for k, v in given.items() if k not in _OWN_FLAGS})
+        dropped = (*_OWN_FLAGS, *config.SOURCE_VARIABLES)
+        return self.caches.applied_to({k: v for k, v in given.items() if k not in dropped})
 
     def require_safe_path(self, name: str) -> None:
         """Call this before anything that makes pixi activate the workspace called `name`.
@@ -99,51 +97,18 @@ class Pixi:
     def _command(self, verb: str, *arguments: str) -> list[str]:
         return [str(self.program), *verb.split(), "--manifest-path", str(self.manifest), *arguments]
 
-    def _run(
-        self,
-        arguments: Sequence[str],
-        doing: str,
-        variables: Variables | None = None,
-        tick: Callable[[], None] = lambda: None,
-    ) -> str:
+    def _run(self, arguments: Sequence[str], doing: str, variables: Variables | None = None) -> str:
         """Run pixi and return its stdout. `doing` completes the message "cannot ..."."""
-        environment = self.variables({**clean_env.scrub(os.environ), **(variables or {})}) | _PLAIN
-        process.announce(command := self._command(*arguments))
-        # Pipes, not temporary files: on a full disk those would lose the message that says so.
-        with (
-            config.overridden(self.settings, environment) as own,
-            subprocess.Popen(
-                command,
-                env=environment | own,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                preexec_fn=process.ending_with_us(getattr(signal, "SIGKILL", signal.SIGTERM)),
-            ) as running,
-        ):
-            try:
-                out, err = (said.decode(errors="replace") for said in _wait(running, tick))
-            except BaseException:
-                running.kill()
-                raise
-        if running.returncode:
-            raise PixiError(doing, err.strip() or f"pixi exited with {running.returncode}")
-        return out
-
-
-def _wait(running: "subprocess.Popen[bytes]", tick: Callable[[], None]) -> tuple[bytes, bytes]:
-    shown = 0
-    while True:
-        try:
-            out, err = running.communicate(timeout=0.25)
-        except subprocess.TimeoutExpired as waiting:
-            lines = (waiting.stderr or b"")[shown:].rpartition(b"\n")
-            console.trace(lines[0].decode(errors="replace"))
-            shown += len(lines[0] + lines[1])
-            tick()
-        else:
-            console.trace((err[shown:] + out).decode(errors="replace"))
-            return out, err
+        environment = self.variables({**clean_env.scrub(os.environ), **(variables or {})})
+        environment.pop("PIXI_OFFLINE", None)  # toolpin has acted on it, or was told not to.
+        environment |= _PLAIN | _driver("99")
+        environment["PIXI_CACHE_PYPI_WHEELS_DIR"] = str(self.caches.wheels / "pixi")
+        with config.overridden(self.settings) as own:
+            done = process.capture(self._command(*arguments), env=environment | own)
+        if done.returncode:
+            said = done.stderr.decode(errors="replace").strip()
+            raise PixiError(doing, said or f"pixi exited with {done.returncode}")
+        return done.stdout.decode(errors="replace")
 
 
 def driver_override(toolchain: Toolchain) -> dict[str, str]:
@@ -157,10 +122,9 @@ def _driver(cuda: str) -> dict[str, str]:
 
 @contextmanager
 def without_network() -> Iterator[dict[str, str]]:
-    """Variables under which every request of pixi's fails at once.
+    """Variables under which every request of a program fails at once.
 
-    Workaround: pixi has no `--offline` before 0.74 (#6608), and then it would refuse toolpin's own
-    mirror. So the proxy is set to a loopback port that this process has reserved.
+    The proxy is set to a loopback port that this process has reserved.
     """
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

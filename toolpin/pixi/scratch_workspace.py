@@ -21,16 +21,17 @@ from toolpin.pixi.messages import PixiError
 from toolpin.pixi.run import Pixi
 
 FOLDER = "toolpin-stage"
-_LOCAL_PACKAGE = re.compile(r"""^( *- conda: )(["']?/.*)$""", re.MULTILINE)
-_PYPI_PATH = re.compile(r"^( *- pypi: )(?!.*://)(.*)$", re.MULTILINE)
-_LOCAL_WHEEL = re.compile(r"""^( *- pypi: )(["']?\.\./.*)$""", re.MULTILINE)
+# A path with a line break goes on in lines that are indented further than the next key.
+_VALUE = r"(.*(?:\n+\2 {4}.*)*)"
+_LOCAL_PACKAGE = re.compile(rf"^(( *)- conda: )(?!.*://){_VALUE}$", re.MULTILINE)
+_PYPI_PATH = re.compile(rf"^(( *)- pypi: )(?!.*://){_VALUE}$", re.MULTILINE)
 
 
 @contextmanager
-def copy_of(pixi: Pixi, manifest: Manifest, lock: str | None, use: str = "") -> Iterator[Pixi]:
+def copy_of(pixi: Pixi, manifest: Manifest, lock: str | None) -> Iterator[Pixi]:
     """`pixi` for a copy with this manifest and lock, in which relative paths still resolve."""
     digest = hashlib.sha256(os.fsencode(manifest.root)).hexdigest()[:16]
-    top = folders.cache().resolve() / "stage" / f"{digest}{use}"
+    top = folders.cache().resolve() / "stage" / digest
     climbs = max((run.count("..") for run in re.findall(r"(?:\.\./?)+", manifest.text)), default=0)
     with Mutex.SCRATCH.at(top.with_suffix(".lock")):
         shutil.rmtree(top, ignore_errors=True)
@@ -59,18 +60,13 @@ def copy_of(pixi: Pixi, manifest: Manifest, lock: str | None, use: str = "") -> 
             shutil.rmtree(top, ignore_errors=True)
 
 
-def is_left_in(lock: str) -> bool:
-    """Whether the lock names packages inside a copy. pixi accepts that, but cannot install it."""
-    return f"/{FOLDER}/" in lock
-
-
 def written_lock(manifest: Manifest, scratch: Path, start: str | None) -> str:
     """The lock that pixi made of `start` in `scratch`, as it would be in the workspace itself."""
     text = _relocated((scratch / "pixi.lock").read_text("utf-8"), manifest, scratch, manifest.root)
     real = _real_paths(start or "", scratch)
     text = _replaced_paths(text, {absolute: relative for relative, absolute in real.items()})
-    text = _LOCAL_WHEEL.sub(functools.partial(_from_root, scratch, manifest.root), text)
-    return text.replace(_url(scratch), _url(manifest.root))
+    text = _PYPI_PATH.sub(functools.partial(_from_root, scratch, manifest.root), text)
+    return text.replace(file_url(scratch), file_url(manifest.root))
 
 
 def _real_paths(lock: str, scratch: Path) -> dict[str, str]:
@@ -79,7 +75,7 @@ def _real_paths(lock: str, scratch: Path) -> dict[str, str]:
     Workaround: pixi resolves the links in the manifest's path and not in the lock's, and then
     takes them for two packages. No fix is known.
     """
-    places = {str(yaml.safe_load(line[2])) for line in _PYPI_PATH.finditer(lock)}
+    places = {_place(line) for line in _PYPI_PATH.finditer(lock)}
     real = {place: os.path.realpath(scratch / place) for place in places}
     return {
         place: path
@@ -90,7 +86,7 @@ def _real_paths(lock: str, scratch: Path) -> dict[str, str]:
 
 def _replaced_paths(lock: str, new: Mapping[str, str]) -> str:
     def replaced(line: re.Match[str]) -> str:
-        place = str(yaml.safe_load(line[2]))
+        place = _place(line)
         return line[1] + _scalar(new[place]) if place in new else line[0]
 
     return _PYPI_PATH.sub(replaced, lock) if new else lock
@@ -98,8 +94,8 @@ def _replaced_paths(lock: str, new: Mapping[str, str]) -> str:
 
 def _from_root(scratch: Path, root: Path, line: re.Match[str]) -> str:
     """pixi follows the copy's links to a wheel, and locks the path from the copy."""
-    path = Path(os.path.normpath(scratch / yaml.safe_load(line[2])))
-    if FOLDER in path.parts or not path.is_file():
+    path = Path(os.path.normpath(scratch / _place(line)))
+    if not _place(line).startswith("../") or FOLDER in path.parts or not path.is_file():
         return line[0]
     way = os.path.relpath(path, root.resolve())
     return line[1] + _scalar(way if way.startswith("../") else f"./{way}")
@@ -110,31 +106,35 @@ def _relocated(lock: str, manifest: Manifest, source: Path, target: Path) -> str
     names = {name for one in manifest.environments for name in manifest.channels(one)}
     for name in sorted((name for name in names if name.startswith(".")), key=len, reverse=True):
         old, new = (Path(os.path.normpath(root / name)) for root in (source, target))
-        lock = re.sub(rf"{re.escape(_url(old))}(?=[/\s'])", _url(new), lock)
+        lock = re.sub(rf"{re.escape(file_url(old))}(?=[/\s'])", file_url(new), lock)
         lock = _LOCAL_PACKAGE.sub(functools.partial(_moved, old, new), lock)
     return lock
 
 
-def _url(path: Path) -> str:
+def file_url(path: Path) -> str:
     """As pixi writes it, with fewer escapes than Python's: it compares channels as text."""
     return quote(unquote_to_bytes(path.as_uri()), safe="/!$&'()*+,:;=@[]^|")
 
 
 def _moved(old: Path, new: Path, line: re.Match[str]) -> str:
-    path = Path(yaml.safe_load(line[2]))
+    path = Path(_place(line))
     if not path.is_relative_to(old):
         return line[0]
     return line[1] + _scalar(str(new / path.relative_to(old)))
 
 
+def _place(line: re.Match[str]) -> str:
+    """The path in an entry's first line."""
+    return str(next(iter(yaml.safe_load(f"{line[0]}\n")[0].values())))
+
+
 def _scalar(text: str) -> str:
-    return yaml.safe_dump([text], allow_unicode=True, width=10**6).removeprefix("- ").rstrip("\n")
+    style = None if text.isprintable() else '"'
+    written = yaml.safe_dump([text], allow_unicode=True, width=10**6, default_style=style)
+    return written.removeprefix("- ").rstrip("\n")
 
 
 def _link_entries(real: Path, scratch: Path, skip: Sequence[str]) -> None:
     for name in os.listdir(real) if os.access(real, os.R_OK) else ():
         if name not in skip:
-            try:
-                (scratch / name).symlink_to(real / name)
-            except OSError:  # Windows allows links only to some users; most manifests need none.
-                return
+            (scratch / name).symlink_to(real / name)

@@ -7,12 +7,11 @@ from pathlib import Path
 
 from toolpin import console
 from toolpin.install import attached, cuda_tree
-from toolpin.install.built_wheel import name_and_version
 from toolpin.install.tree import Tree, is_bytecode
 from toolpin.lockfile.check import toolchain_of
 from toolpin.lockfile.model import Locked
+from toolpin.pixi.distributions import INSTALLER, name_and_version
 from toolpin.pixi.prefix import moved_from
-from toolpin.pixi.wheel_cache import INSTALLER
 from toolpin.resolver.pins import read_toolchain
 from toolpin.toolchain.paths import ToolchainPaths
 from toolpin.verify import conda, hashing, wheels

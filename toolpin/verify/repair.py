@@ -5,76 +5,55 @@ from pathlib import Path
 
 from rattler import RepoDataRecord
 
-from toolpin.install import pypi_files, removal
+from toolpin.install import pypi_files, recovery
 from toolpin.install.tree import is_bytecode
 from toolpin.network.connection import forbidden_offline
-from toolpin.pixi import conda_archives, package_cache, wheel_cache
+from toolpin.pixi import conda_archives, distributions, journal, package_cache
 from toolpin.pixi.package_cache import stem
 from toolpin.verify import conda, hashing, wheels
 from toolpin.verify.comparison import Comparison
-from toolpin.verify.model import Claim, Package, Problem
+from toolpin.verify.model import Claim, Problem
+from toolpin.workspace import layout
 from toolpin.workspace.model import Workspace
 
 
 def clear_damage(workspace: Workspace, comparison: Comparison, *, offline: bool) -> list[Problem]:
-    """Repair the caches and strip the prefix; returns what was wrong in the caches.
+    """Repair the caches, and delete the prefix's wrong files. Returns the caches' problems.
 
     The caller holds the workspace's mutexes, and installs afterwards if there were problems.
     """
-    locked, unwanted = comparison.locked, _unwanted(comparison)
-    intact = {(one.source, one.name) for one in comparison.packages if one not in unwanted}
+    locked, caches = comparison.locked, comparison.caches
+    wrong = {path for path, state in comparison.faults.items() if state != "not executable"}
+    strays = [one for one in comparison.packages if one.objection]
+    damaged = {(one.source, one.name) for path in wrong for one, _ in comparison.owners[path]}
+    intact = {(one.source, one.name) for one in comparison.packages if not one.objection} - damaged
     due_pypi = [name for name in locked.pypi if ("pypi", name) not in intact]
     bad_conda, bad_wheels = damaged_conda(comparison), damaged_wheels(comparison)
-    uncached = [
-        record
-        for name, record in locked.conda.items()
-        if ("conda", name) not in intact and not package_cache.find(comparison.caches, record)
-    ]
-    if offline and (needed := bad_conda + uncached):
-        raise forbidden_offline([stem(record) for record in needed])
+
     # Downloads come first, so that a network that fails leaves the prefix as it was.
+    if offline and bad_conda:
+        raise forbidden_offline([stem(record) for record in bad_conda])
+    conda_archives.cache(caches, workspace.connection, bad_conda, "Downloading damaged packages")
+    due_conda = [record for name, record in locked.conda.items() if ("conda", name) not in intact]
+    conda_archives.obtain(caches, workspace.connection, due_conda, offline=offline)
     due_files = [file for file in pypi_files.of(workspace, locked) if file.name in due_pypi]
     pypi_files.obtain(workspace.connection, due_files, offline=offline)
-    leaving = {package.name for package in unwanted if package.source == "conda"}
-    if needed := bad_conda + [one for one in uncached if one.name.normalized in leaving]:
-        title = "Downloading the damaged packages"
-        conda_archives.download_again(comparison.caches, workspace.connection, needed, title)
+
     # Unpacking a stored wheel again costs little, and a `RECORD` need not list every file.
-    for name in {*bad_wheels.values(), *due_pypi}:
-        copies = (info.parent for info in wheel_cache.unpacked(comparison.caches, name))
-        wheel_cache.remove(
-            comparison.caches,
-            name,
-            [one for one in copies if name in due_pypi or one in bad_wheels],
-        )
+    distributions.forget_unpacked(caches.unpacked_wheels, {*bad_wheels, *due_pypi})
     if comparison.problems:
         _restore_modes(comparison)
-        # A stray link goes with the extras, before anything could be written through it.
-        paths = sorted(comparison.unclaimed.union(*(package.claims for package in unwanted)))
-        plan = removal.Removal([package.record for package in unwanted], paths)
-        removal.carry_out(workspace.root, locked.environment, comparison.tree, plan)
+        wrong |= comparison.unclaimed.union(*(one.claims for one in strays))
+        wrong |= {one.record for one in strays}
+        layout.install_record(workspace.root, locked.environment).unlink(missing_ok=True)
+        journal.begin(comparison.tree.prefix, wrong)
+        recovery.finish(comparison.tree.prefix)
+
     detail = "its copy in the cache was damaged"
     return [
         *(Problem("cache", "conda", record.name.normalized, detail) for record in bad_conda),
-        *(Problem("cache", "pypi", name, detail) for name in sorted(set(bad_wheels.values()))),
+        *(Problem("cache", "pypi", name, detail) for name in sorted(bad_wheels)),
     ]
-
-
-def _unwanted(comparison: Comparison) -> set[Package]:
-    """The packages to take out. Those that share a path go together, as they came."""
-    unwanted = {package for package in comparison.packages if package.objection}
-    for path, state in comparison.faults.items():
-        if state != "not executable":
-            unwanted |= {package for package, _ in comparison.owners[path]}
-    sharing: dict[str, set[Package]] = {}
-    for package in comparison.packages:
-        for path in package.claims:
-            first = path.split("/", 2)[-1] if path.startswith("__clobbers__/") else path
-            sharing.setdefault(first, set()).add(package)
-    groups = [group for group in sharing.values() if len(group) > 1]
-    while more := [group for group in groups if group & unwanted and not group <= unwanted]:
-        unwanted = unwanted.union(*more)
-    return unwanted
 
 
 def _restore_modes(comparison: Comparison) -> None:
@@ -131,12 +110,12 @@ def _is_in_doubt(installed: Path, claim: Claim, state: str) -> bool:
     )
 
 
-def damaged_wheels(comparison: Comparison) -> dict[Path, str]:
-    """The unpacked copies of locked PyPI packages that differ from their own `RECORD`."""
+def damaged_wheels(comparison: Comparison) -> set[str]:
+    """The locked PyPI packages with an unpacked copy that differs from its own `RECORD`."""
     return {
-        info.parent: name
+        name
         for name in comparison.locked.pypi
-        for info in wheel_cache.unpacked(comparison.caches, name)
+        for info in wheels.unpacked(comparison.caches, name)
         if not (info / "RECORD").is_file()
         or any(
             comparison.judge.state(info.parent / path, Claim(hashes))

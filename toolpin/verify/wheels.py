@@ -3,26 +3,22 @@
 import base64
 import csv
 import hashlib
-import json
 import posixpath
 import re
 import zipfile
 from contextlib import suppress
 from pathlib import Path
 
-from packaging.utils import canonicalize_version
-
 from toolpin.extensions import installed as installed_sources
 from toolpin.install import pypi_files
-from toolpin.install.built_wheel import name_and_version
-from toolpin.install.pypi import origins_file
+from toolpin.install.pypi import is_same_release, noted_origins, origin
 from toolpin.install.pypi_files import PypiFile
 from toolpin.install.tree import Tree
 from toolpin.lockfile.model import Locked
 from toolpin.network import download
-from toolpin.pixi import wheel_cache
 from toolpin.pixi.caches import Caches
-from toolpin.pixi.wheel_cache import INSTALLER
+from toolpin.pixi.distributions import INSTALLER, name_and_version
+from toolpin.toolchain.location import Location
 from toolpin.verify import hashing
 from toolpin.verify.model import Claim, Package
 from toolpin.workspace.model import Workspace
@@ -48,9 +44,7 @@ def installed(
     tree: Tree, locked: Locked, workspace: Workspace, site: str, infos: list[str]
 ) -> list[Package]:
     stored = {file.name: file for file in pypi_files.of(workspace, locked)}
-    origins: dict[str, str] = {}
-    with suppress(OSError, ValueError, TypeError, LookupError, AttributeError):
-        origins = {k: v[0] for k, v in json.loads(origins_file(tree.prefix).read_bytes()).items()}
+    origins = noted_origins(tree.prefix)
 
     def read(info: str) -> Package:
         name, version = name_and_version(info)
@@ -59,8 +53,7 @@ def installed(
         package.objection = _objection(tree, package, locked, site)
         if package.objection:
             return package
-        origin = (file and file.sha256) or locked.pypi[name].location
-        if origins.get(name, origin) not in (origin, file and file.md5):
+        if name in origins and origins[name] != origin(locked, name):
             package.objection = "it came from another file than the lock has"
         elif file and _is_locked_wheel(file):
             package.claims = _by_wheel(file.path, package, site)
@@ -97,12 +90,8 @@ def _objection(tree: Tree, package: Package, locked: Locked, site: str) -> str |
             f"; {by} installed it" if by not in ("", INSTALLER) else ""
         )
     # A folder or a repository may work out its version as it is built.
-    is_fixed = re.search(r"\.(whl|zip|tar\.\w+)(#|$)", wanted.location) and wanted.version
-    version = package.version
-    if "+" not in str(wanted.version) and not wanted.location.partition("#")[0].endswith(".whl"):
-        version = version.partition("+")[0]  # A build may add a local version, such as `+cu121`.
-    same = canonicalize_version(version) == canonicalize_version(str(wanted.version))
-    if is_fixed and not same:
+    is_fixed = Location(wanted.location).is_archive and wanted.version
+    if is_fixed and not is_same_release(package.version, wanted.version):
         return f"the lock has {wanted.version}"
     if by not in ("", INSTALLER):
         return f"{by} installed it, and not from the lock"
@@ -149,9 +138,15 @@ def _by_wheel(wheel: Path, package: Package, site: str) -> dict[str, Claim]:
     return claims
 
 
+def unpacked(caches: Caches, name: str) -> list[Path]:
+    """The `.dist-info` of each copy of the package `name` that uv has unpacked."""
+    infos = caches.unpacked_wheels.glob("archive-v*/*/*.dist-info")
+    return [info for info in infos if name_and_version(info)[0] == name]
+
+
 def _add_unpacked_record(tree: Tree, package: Package, site: str, caches: Caches) -> None:
     """The cached copy that the package is linked to has a `RECORD` of its own."""
-    for info in wheel_cache.unpacked(caches, package.name):
+    for info in unpacked(caches, package.name):
         with suppress(OSError):
             if (info / "METADATA").samefile(tree.prefix / package.record / "METADATA"):
                 for path, hashes in record_hashes((info / "RECORD").read_bytes()).items():

@@ -1,12 +1,11 @@
 """Where toolpin's own files are in a workspace and in a prefix."""
 
-import os
 import zlib
 from pathlib import Path
 
 from toolpin import files
 from toolpin.pixi import config
-from toolpin.pixi.caches import DETACHED_VARIABLE, Caches
+from toolpin.pixi.caches import detached_folder
 
 
 def state(prefix: Path) -> Path:
@@ -22,7 +21,7 @@ def install_record(root: Path, environment: str) -> Path:
     """There is one for each thing that moves the prefix: the mount path, and pixi's settings."""
     place = [root, detached := config.detached(root)]
     if detached is True:
-        place += [Caches.of().root, os.environ.get(DETACHED_VARIABLE)]
+        place.append(detached_folder())
     name = f"{environment}.{zlib.crc32(ascii(place).encode()):08x}.json"
     return root / ".pixi" / "toolpin" / name
 
@@ -36,8 +35,9 @@ def editable_note(root: Path, package: str) -> Path:
 
 
 def own_folder(root: Path) -> Path:
-    """Create `.pixi`, with a file that makes git ignore it."""
+    """Create `.pixi`, with the files by which git and package builders ignore it."""
     folder = root / ".pixi"
     if not (folder / ".gitignore").exists():
         files.write(folder / ".gitignore", "*\n!config.toml\n")
+        files.write(folder / ".condapackageignore", ".pixi\n!.pixi/config.toml\n")
     return folder
