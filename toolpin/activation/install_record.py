@@ -67,8 +67,11 @@ class Installation:
         files.write(layout.install_record(workspace.root, environment), text)
 
 
-def load(workspace: Workspace, environment: str) -> Installation | None:
-    """The installation, if neither the two files nor the prefix's packages have changed since."""
+def load(workspace: Workspace, environment: str, *, watching: bool = True) -> Installation | None:
+    """The installation, if neither the two files nor the prefix's packages have changed since.
+
+    With `watching`, the files of its local packages must be untouched too.
+    """
     try:
         values = json.loads(layout.install_record(workspace.root, environment).read_bytes())
         archs = {key: parse_archs(values["toolchain"][key]) for key in ("archs", "torch_archs")}
@@ -78,7 +81,7 @@ def load(workspace: Workspace, environment: str) -> Installation | None:
         toolchain = Toolchain(**values["toolchain"] | archs)
         found = Installation(**values | {"prefix": Path(values["prefix"]), "toolchain": toolchain})
         is_same = found.fingerprint == fingerprint(workspace, sources(workspace), found.prefix)
-        is_same = is_same and stamps(found.watched) == found.watched
+        is_same = is_same and (not watching or stamps(found.watched) == found.watched)
         return found if is_same and _has_own_files(found) else None
     except (OSError, ValueError, TypeError, KeyError):
         return None

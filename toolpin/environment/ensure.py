@@ -11,6 +11,7 @@ from toolpin.activation.install_record import Installation
 from toolpin.activation.jit_locks import abandoned_locks
 from toolpin.activation.variables import activate
 from toolpin.errors import BuildFailed
+from toolpin.workspace import layout
 from toolpin.workspace.lock_mode import LockMode
 from toolpin.workspace.model import Workspace
 
@@ -39,7 +40,7 @@ def ensure(
         found = None if force else install_record.load(workspace, name)
         return found if found and (found.lock_checked or mode.frozen) else None
 
-    if not (installed := usable()):
+    if not (installed := usable() or _merely_touched(workspace, name, mode, force)):
         # Of many commands that start at once, one does the work and the others find it done.
         with workspace.installing():
             if not (installed := usable()):
@@ -58,6 +59,23 @@ def ensure(
             f"unless another machine is building it now, remove `{lock}`"
         )
     return Environment(workspace, name, installed, variables)
+
+
+def _merely_touched(
+    workspace: Workspace, name: str, mode: LockMode, force: bool
+) -> Installation | None:
+    """For a user who cannot install: the installation, if its sources have only new times."""
+    found = None if force else install_record.load(workspace, name, watching=False)
+    if not found or found.attached or not (found.lock_checked or mode.frozen):
+        return None
+    if os.access(layout.state(found.prefix), os.W_OK):
+        return None
+    from toolpin.install.source_packages import SourceInstall
+
+    variables = activate(workspace.manifest_path, name, found, os.environ)
+    environment = Environment(workspace, name, found, variables)
+    install = SourceInstall(environment, workspace.locked(name, found.platform), offline=True)
+    return found if install.unchanged() else None
 
 
 def _report_failed(
