@@ -23,7 +23,8 @@ def package(cuda_workspace):
     upgrade(shutil.copytree(DATA / "recipes", cuda_workspace / "recipes"))
     yield site / "toolpin_kernels"
     shutil.rmtree(cuda_workspace / "recipes")
-    shutil.rmtree(site / "toolpin_kernels", ignore_errors=True)
+    for folder in site.glob("toolpin_kernels*"):
+        shutil.rmtree(folder)
 
 
 def test_the_sample_recipes_work(toolpin, cuda_workspace, package):
