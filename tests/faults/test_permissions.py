@@ -6,6 +6,8 @@ import subprocess
 import sys
 
 import pytest
+from support import sources
+from support.server import serve
 
 
 def test_a_read_only_home_names_the_setting_that_helps(mounted, project, channel, tmp_path):
@@ -22,20 +24,44 @@ def test_a_read_only_home_names_the_setting_that_helps(mounted, project, channel
         assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.skipif(os.getuid(), reason="only root can give files away")
-def test_a_second_user_runs_and_is_told_how_to_share(workspace, outer_environment):
+@pytest.fixture
+def as_colleague(project, outer_environment):
+    """Without its capabilities, root is only a member of the group of files that it gave away."""
+    if os.getuid():
+        pytest.skip("only root can give files away")
+
+    def run(*words):
+        powerless = ["setpriv", "--bounding-set=-all", "--inh-caps=-all", sys.executable]
+        options = {"cwd": project.root, "env": outer_environment | project.variables}
+        command = [*powerless, "-m", "toolpin", *words]
+        return subprocess.run(command, capture_output=True, text=True, **options)
+
+    return run
+
+
+@pytest.mark.e2e
+def test_a_second_user_runs_a_package_that_was_only_touched(with_python, as_colleague, tmp_path):
+    with serve(tmp_path) as index:
+        project = with_python(index)
+        setup = "import setuptools; setuptools.setup(name='ext', py_modules=['ext'])"
+        sources.write(project.root / "ext", {"setup.py": setup, "ext.py": "print('built')"})
+        project("add", "./ext")
+        project("install")
+    subprocess.run(["chown", "-hR", "4242:0", project.root], check=True)
+    (module := project.root / "ext/ext.py").touch()
+    assert as_colleague("run", "python", "-c", "import ext").stdout == "built\n"
+    module.write_text("print('edited')")
+    refused = as_colleague("run", "python", "-c", "import ext")
+    assert (refused.stdout, refused.returncode) == ("", 1)
+    assert "chmod -R g+rwX" in refused.stderr
+
+
+def test_a_second_user_runs_and_is_told_how_to_share(workspace, as_colleague):
     workspace.edit("[tasks]", '[tasks]\nwhich = "nvcc"')
     workspace("install")
     subprocess.run(["chown", "-hR", "4242:0", workspace.root], check=True)
     for path in (workspace.root, workspace.manifest, workspace.lock):
         path.chmod(0o775)
-
-    def as_colleague(*words):
-        # Without its capabilities, root is only a member of the files' group.
-        powerless = ["setpriv", "--bounding-set=-all", "--inh-caps=-all", sys.executable]
-        options = {"cwd": workspace.root, "env": outer_environment | workspace.variables}
-        command = [*powerless, "-m", "toolpin", *words]
-        return subprocess.run(command, capture_output=True, text=True, **options)
 
     for name in ("nvcc", "which"):
         assert as_colleague("run", name).stdout == "nvcc 12.9.86\n"
