@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from toolpin.errors import ToolpinError
 from toolpin.host import cuda_toolkit, detect
-from toolpin.resolver import advice, sources
+from toolpin.resolver import advice, torch_builds
 from toolpin.resolver.search import Choice, Rejection, Resolver
 from toolpin.toolchain.model import TITLES, WHEEL_TORCH, Toolchain
 from toolpin.toolchain.refusal import Offer, Refusal
@@ -22,7 +22,7 @@ def choose(resolver: Resolver, request: Request, held: Toolchain | None = None) 
     search = resolver.search(request, held)
     if choice := search.best():
         return choice
-    platform, source = resolver.channels.platform, sources.SOURCES[request.source].label(resolver)
+    platform, source = resolver.channels.platform, torch_builds.label(resolver, request.source)
     asked = request.without("platform", "attach")
     if not (known := [torch.version for torch in resolver.torches(request.source)]):
         raise ToolpinError(

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from packaging.requirements import Requirement
 
 from toolpin.network.repodata import Channels, Records, Unsolvable
-from toolpin.resolver import pins, sources
+from toolpin.resolver import pins, torch_builds
 from toolpin.resolver.candidates import Candidates
 from toolpin.resolver.solver import Solver
 from toolpin.resolver.trials import Trials
@@ -62,7 +62,7 @@ class Resolver(Solver):
     ) -> None:
         super().__init__(channels, others, attached)
         self.torch_requirements, self.nvccs = torch_requirements, nvccs
-        self.torches = functools.cache(lambda source: sources.SOURCES[source].builds(self))
+        self.torches = functools.cache(lambda source: torch_builds.of(self, source))
 
     def unmet_requirement(self, partial: Toolchain) -> Requirement | None:
         """A requirement that the torch of `partial` misses. Markers wait until it has a Python."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from toolpin.resolver.solver import Solver
 from toolpin.resolver.sources.conda import CUDA_HEADERS, SECOND_COPY
 from toolpin.resolver.sources.pypi import PypiSource
 from toolpin.toolchain import rules
@@ -14,12 +13,6 @@ class AttachedSource(PypiSource):
     """Its Python is locked too, for `Python.h`, and never runs."""
 
     name = ATTACHED_TORCH
-
-    def label(self, solver: Solver) -> str:
-        return "the attached environment"
-
-    def builds(self, solver: Solver) -> list[TorchBuild]:
-        return [solver.attached.build] if solver.attached else []
 
     def pypi_pins(self, toolchain: Toolchain, platform: str) -> dict[str, str]:
         return {}

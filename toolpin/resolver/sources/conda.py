@@ -3,9 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from rattler import MatchSpec, RepoDataRecord
+from rattler import RepoDataRecord
 
-from toolpin.resolver.solver import Solver
 from toolpin.toolchain import facts, pypi_names, rules
 from toolpin.toolchain.model import CONDA_TORCH, Toolchain, TorchBuild
 from toolpin.toolchain.packages import PackageSet, Pin
@@ -25,23 +24,6 @@ SECOND_COPY = "second-copy"
 
 class CondaSource:
     name = CONDA_TORCH
-
-    def label(self, solver: Solver) -> str:
-        return solver.channels.label
-
-    def builds(self, solver: Solver) -> list[TorchBuild]:
-        pythons: dict[str, dict[str | None, set[str]]] = {v: {} for v in solver.versions("pytorch")}
-        for record in solver.records("pytorch"):
-            if str(record.version) in pythons and re.match("cpu|cuda", str(record.build)):
-                series = pythons[str(record.version)].setdefault(
-                    cuda_of_build(str(record.build)), set()
-                )
-                series.update(_python_of(record))
-        return [
-            TorchBuild(version, cuda, facts.torch_build_archs(cuda), frozenset(series))
-            for version, by_cuda in pythons.items()
-            for cuda, series in by_cuda.items()
-        ]
 
     def torch_pins(self, toolchain: Toolchain) -> list[Pin]:
         kind = f"cuda{toolchain.torch_cuda.replace('.', '')}" if toolchain.torch_cuda else "cpu"
@@ -92,12 +74,3 @@ def record_identity(record: RepoDataRecord) -> str:
 def cuda_of_build(build: str) -> str | None:
     found = re.match(r"cuda(\d{2,3})", build)
     return cuda_of_tag(found[1]) if found else None
-
-
-def _python_of(record: RepoDataRecord) -> list[str]:
-    """The Python series that a torch build is for, if it says."""
-    for spec in (MatchSpec(one) for one in record.depends if one.startswith("python")):
-        is_python = spec.name.normalized in ("python", "python_abi")
-        if is_python and (found := re.search(r"3\.\d+", str(spec.version))):
-            return [found[0]]
-    return [f"3.{digits}" for digits in re.findall(r"py3(\d+)", str(record.build))[:1]]

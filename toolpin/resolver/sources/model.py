@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Protocol
 
-from toolpin.resolver.solver import Solver
 from toolpin.toolchain.model import Toolchain, TorchBuild
 from toolpin.toolchain.packages import PackageSet, Pin
 from toolpin.toolchain.rules import Finding
@@ -11,12 +10,6 @@ from toolpin.toolchain.rules import Finding
 
 class TorchSource(Protocol):
     name: str
-
-    def label(self, solver: Solver) -> str:
-        """What messages call the source."""
-
-    def builds(self, solver: Solver) -> list[TorchBuild]:
-        """Every build that can be locked on the solver's platform, newest first."""
 
     def torch_pins(self, toolchain: Toolchain) -> list[Pin]:
         """The conda dependencies that give the toolchain's torch."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from toolpin.resolver.solver import Solver
 from toolpin.resolver.sources.conda import SECOND_COPY
 from toolpin.toolchain import facts, pypi_names, rules, torch_wheels
 from toolpin.toolchain.model import WHEEL_TORCH, Toolchain, TorchBuild
@@ -19,12 +18,6 @@ PINNED = ("torch", "setuptools", "pip", "wheel", *OLD_HEADERS, *torch_wheels.ON_
 
 class PypiSource:
     name = WHEEL_TORCH
-
-    def label(self, solver: Solver) -> str:
-        return "PyTorch"
-
-    def builds(self, solver: Solver) -> list[TorchBuild]:
-        return torch_wheels.builds(solver.channels.platform)
 
     def torch_pins(self, toolchain: Toolchain) -> list[Pin]:
         return []
