@@ -342,19 +342,25 @@ def test_builds_at_once_compile_once(sandbox, cpu):
     assert answer(cpu) == 7
 
 
-def test_a_source_that_is_saved_under_the_compiler_is_built_again(sandbox, cpu, monkeypatch):
+@pytest.mark.parametrize(("event", "compiled", "last"), [("saved", ["mine"], 2), ("linked", [], 1)])
+def test_only_an_edit_under_the_compiler_builds_again(
+    sandbox, cpu, monkeypatch, event, compiled, last
+):
     source = sandbox.recipe("mine", returning(1))
     run_ninja = BuildFolder.run
 
-    def then_save(*arguments, **options):
+    def disturbed(*arguments, **options):
         result = run_ninja(*arguments, **options)
-        source.write_text(returning(2))
+        if event == "saved":
+            source.write_text(returning(2))
+        else:  # As another environment's install does to a package's header.
+            os.link(source, sandbox.folder / "link")
         return result
 
     with monkeypatch.context() as patch:
-        patch.setattr(BuildFolder, "run", then_save)
+        patch.setattr(BuildFolder, "run", disturbed)
         run(sandbox, cpu)
-    assert (answer(cpu), run(sandbox, cpu).compiled, answer(cpu)) == (1, ["mine"], 2)
+    assert (answer(cpu), run(sandbox, cpu).compiled, answer(cpu)) == (1, compiled, last)
 
 
 def test_a_killed_build_does_not_block_the_next(sandbox, cpu):

@@ -57,7 +57,7 @@ def capture(
     announce(command)
     defaults = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     options = {**defaults, **options}
-    done = subprocess.run(command, preexec_fn=ending_with_us(), **options)
+    done = subprocess.run(command, preexec_fn=_ending_with_us(), **options)
     if console.is_verbose() and not is_private:
         console.trace(((done.stdout or b"") + (done.stderr or b"")).decode(errors="replace"))
     return done
@@ -83,7 +83,7 @@ def follow(
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         start_new_session=True,
-        preexec_fn=ending_with_us(),
+        preexec_fn=_ending_with_us(),
     )
     assert running.stdout
     try:
@@ -129,7 +129,7 @@ def ending_all() -> Iterator[None]:
 
 
 @functools.cache
-def ending_with_us(number: int = signal.SIGTERM) -> Callable[[], object] | None:
+def _ending_with_us() -> Callable[[], object] | None:
     """A `preexec_fn` that ends the program if toolpin is killed.
 
     Left running, the program would write into the files of the next install or build.
@@ -138,7 +138,7 @@ def ending_with_us(number: int = signal.SIGTERM) -> Callable[[], object] | None:
         return None
     import ctypes
 
-    return functools.partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, int(number))
+    return functools.partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, int(signal.SIGTERM))
 
 
 def _listen(

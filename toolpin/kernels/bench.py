@@ -2,7 +2,6 @@
 
 import importlib
 import signal
-import subprocess
 import sys
 from collections.abc import Sequence
 from types import ModuleType
@@ -16,9 +15,11 @@ from toolpin.kernels.catalog import built_in_folder
 
 def run_benchmark(environment: Environment, arguments: Sequence[str]) -> int:
     """Run it in the environment's Python, on this terminal, and return its exit code."""
-    process.announce(command := [str(environment.paths.python), "-m", f"{NAME}.bench", *arguments])
-    code = subprocess.run(
-        command,
+    code = process.capture(
+        [environment.paths.python, "-m", f"{NAME}.bench", *arguments],
+        stdin=None,
+        stdout=None,
+        stderr=None,
         # `-m` imports from the working folder first, where a user's `torch/` could lie.
         cwd=environment.paths.site_packages,
         env=environment.variables,

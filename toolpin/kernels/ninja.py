@@ -5,8 +5,6 @@ import os
 import re
 import shlex
 import shutil
-import signal
-import subprocess
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -56,7 +54,7 @@ class BuildFolder:
             script.touch()
             started = script.stat().st_mtime_ns
             with console.progress(f"Building {', '.join(work)}") as report:
-                code, ended, lines = self._run(report, {"CCACHE_RECACHE": "1"} if anew else {})
+                is_ok, ended, lines = self._run(report, {"CCACHE_RECACHE": "1"} if anew else {})
 
         failed = [found[1] for line in lines if (found := _FAILED.match(line))]
         if output := _for_reading([one for one in lines if one not in commands.values()], plans):
@@ -68,7 +66,7 @@ class BuildFolder:
             hint=f"the compiler's output is above; the files are in `{self.path}`, "
             "with the commands in `compile_commands.json`",
         )
-        return Run(started, ended - {*failed}, failure if code else None)
+        return Run(started, ended - {*failed}, None if is_ok else failure)
 
     @property
     def _jobs(self) -> int:
@@ -125,34 +123,27 @@ class BuildFolder:
 
     def _run(
         self, report: Callable[[int, int], None], more: Mapping[str, str]
-    ) -> tuple[int, set[str], list[str]]:
-        """Run ninja. Returns its exit code, the outputs whose steps ended, and what they said."""
+    ) -> tuple[bool, set[str], list[str]]:
+        """Run ninja. Returns whether all went well, the steps that ended, and what they said."""
         finished: set[str] = set()
         lines: list[str] = []
-        process.announce(command := [self.tools.ninja, f"-j{self._jobs}"])
-        with subprocess.Popen(
-            command,
-            cwd=self.path,
-            env={**self.tools.variables, **more, "NINJA_STATUS": "[toolpin %f/%t] "},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            preexec_fn=process.ending_with_us(signal.SIGTERM),
-        ) as ninja:
-            try:
-                for raw in ninja.stdout or ():
-                    line = raw.decode(errors="replace").rstrip("\n")
-                    console.trace(line)
-                    if status := _STATUS.fullmatch(line):
-                        report(int(status[1]), int(status[2]))
-                        finished.add(status[3])
-                    else:
-                        lines.append(line)
-            except BaseException:
-                ninja.terminate()
-                ninja.wait()
-                raise
-        return ninja.returncode, finished, lines
+        pending = b""
+
+        def hear(piece: bytes) -> None:
+            nonlocal pending
+            *whole, pending = (pending + piece).split(b"\n")
+            for line in (raw.decode(errors="replace") for raw in whole):
+                console.trace(line)
+                if status := _STATUS.fullmatch(line):
+                    report(int(status[1]), int(status[2]))
+                    finished.add(status[3])
+                else:
+                    lines.append(line)
+
+        variables = {**self.tools.variables, **more, "NINJA_STATUS": "[toolpin %f/%t] "}
+        code = process.follow([self.tools.ninja, f"-j{self._jobs}"], hear, variables, self.path)
+        hear(b"\n")
+        return code == 0, finished, lines
 
 
 def _can_write(folder: str) -> bool:

@@ -14,6 +14,7 @@ from toolpin.install import built_kernels
 from toolpin.install.built_kernels import KEY_FILE, NAME
 from toolpin.kernels.catalog import Catalog
 from toolpin.kernels.plan import Plan
+from toolpin.pixi import distributions
 from toolpin.toolchain.model import Toolchain
 from toolpin.toolchain.versions import minor
 
@@ -120,14 +121,8 @@ def install(
     shutil.rmtree(work, ignore_errors=True)
     work.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=work, ignore_cleanup_errors=True) as stage:
-        write_wheel(wanted, Path(stage), bound_to)
-        environment.workspace.uv.run(
-            *("pip", "install", "--no-config", "--no-cache", "--offline", "--quiet", "--no-deps"),
-            # By name, or uv would record the wheel's path as the package's origin.
-            *("--no-index", "--find-links=.", "--target=new", "--link-mode=copy", NAME),
-            f"--python={environment.paths.python}",
-            cwd=Path(stage),
-        )
+        wheel = write_wheel(wanted, Path(stage), bound_to)
+        distributions.install_beside(environment.paths, wheel, Path(stage, "new"))
         site.mkdir(parents=True, exist_ok=True)
         for old in built_kernels.folders(site):
             shutil.move(old, stage)

@@ -90,6 +90,14 @@ def install(
             _sign(infos[name_and_version(wheel)[0]], origin)
 
 
+def install_beside(paths: ToolchainPaths, wheel: Path, target: Path) -> None:
+    """Install `wheel`, which is alone in its folder, into `target`, and not in pixi's name."""
+    # By name, or uv would record the wheel's path as the package's origin.
+    source = ["--no-deps", "--no-index", f"--find-links={file_url(wheel.parent)}"]
+    place = [f"--python={paths.python}", f"--target={target}", "--link-mode=copy"]
+    _uv("install", None, "pip", "install", *source, *place, name_and_version(wheel)[0])
+
+
 def _sign(info: Path, origin: Origin | None) -> None:
     """`INSTALLER` comes last, so a distribution that has one is whole."""
     notes = {"direct_url.json": json.dumps(origin)} if origin else {}
