@@ -14,7 +14,7 @@ from toolpin.formats.projects import Adopted, read_project, to_manifest
 from toolpin.host import cuda_toolkit, interpreter
 from toolpin.lockfile.check import broken_rules, request_mismatch, with_toolchains
 from toolpin.lockfile.model import Lock
-from toolpin.locking import pixi_lock
+from toolpin.locking import indexes, pixi_lock
 from toolpin.locking.commit import commit
 from toolpin.locking.relock import Update
 from toolpin.locking.solve import solve
@@ -173,6 +173,7 @@ class _Init:
             cuda = None if attempt.cuda == "*" else attempt.cuda or adopted.request.cuda
             asked = _over_file(asked, replace(adopted.request, cuda=cuda))
             to_manifest.carry_over(draft, name, adopted, asked.cpu, self._needs_torch(draft))
+        indexes.start(workspace, draft)
         again = bool(adopted or self.frameworks) or draft.text != workspace.manifest.text
         _pin(workspace, draft, name, asked, self.frameworks, again=again)
         if adopted:

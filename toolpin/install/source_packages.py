@@ -24,7 +24,6 @@ from toolpin.manifest import catalogue, pypi_requirements, tool_table
 from toolpin.mutex import Mutex
 from toolpin.network.download import sha256_of
 from toolpin.pixi import distributions
-from toolpin.pixi.uv import settings as uv_settings
 from toolpin.toolchain.location import Location
 from toolpin.toolchain.markers import marker_values
 
@@ -54,7 +53,7 @@ class SourceInstall:
     def _index_settings(self) -> dict[str, Any]:
         manifest, name = self._workspace.manifest, self._locked.environment
         options = pypi_requirements.options(manifest, manifest.features(name))
-        settings = uv_settings.for_uv(options, manifest.root, self._workspace.default_index)
+        settings = self._workspace.user_indexes.for_builds(options)
         day = tool_table.request(manifest, tool_table.require_owner(manifest, name)).as_of
         return settings | ({"exclude-newer": day} if day else {})
 

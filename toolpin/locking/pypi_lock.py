@@ -17,7 +17,6 @@ from toolpin.network.download import file_name
 from toolpin.network.repodata import Channels
 from toolpin.pixi import pypi_entries
 from toolpin.pixi.pypi_entries import PypiEntries
-from toolpin.pixi.uv import settings as uv_settings
 from toolpin.pixi.uv.messages import UvError
 from toolpin.pixi.uv.model import Metadata
 from toolpin.pypi import lock_entries, prebuilt
@@ -70,13 +69,12 @@ class PypiLock:
             }
         for name in self._group:
             project = self._project(self._manifest.features(name))
-            result.settings[name] = uv_settings.for_lock(
-                project.options, self._workspace.default_index
-            )
             self._write(result, project, name, together)
             if project.sources.unread:
                 read_sources(project, name, result.placed_in(self._conda))
-                self._write(result, project, name, together)
+                # What they require counts for the whole group, and may have a script too.
+                self.write_into(result)
+                return
 
     def _project(self, features: Sequence[str]) -> Project:
         locked = (one["pypi"] for one in self._held)
@@ -136,7 +134,7 @@ class PypiLock:
         preferred = held | {one.name: str(one.version) for one in provided}
         terms = Terms(python, constraints=constraints, provided=provided, preferred=preferred)
         try:
-            answer = project.resolve(terms, is_repeat=True)
+            answer = project.resolve(terms)
         except UvError as error:
             named = {p: found[0] for p, found in from_conda.items() if error.mentions(p)}
             if not error.is_clash or not (others := self._conda_releases(named, names)):

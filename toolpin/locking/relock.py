@@ -12,14 +12,16 @@ from toolpin.errors import ToolpinError
 from toolpin.lockfile import document
 from toolpin.lockfile.document import Document
 from toolpin.lockfile.model import Lock
-from toolpin.locking import pixi_lock
+from toolpin.locking import indexes, pixi_lock
 from toolpin.locking.pypi_lock import PypiLock
 from toolpin.locking.toolchains.constraints import dated_bounds
 from toolpin.manifest import pypi_requirements
+from toolpin.manifest.draft import Draft
 from toolpin.manifest.model import CONDA, DEFAULT, PYPI, Manifest
 from toolpin.network.connection import require_online
 from toolpin.pixi import name_map
 from toolpin.pixi.pypi_entries import PypiEntries
+from toolpin.pixi.uv import settings as uv_settings
 from toolpin.pixi.uv.messages import UvError
 from toolpin.toolchain.request import PLATFORMS
 from toolpin.workspace.model import Workspace
@@ -37,15 +39,17 @@ class Update:
         return is_named and self.environment in (None, environment)
 
 
-def lock_for(workspace: Workspace, manifest: Manifest, update: Update | None) -> Lock:
-    """The lock for `manifest` that is nearest to the saved one."""
-    present = workspace.lock
+def lock_for(workspace: Workspace, manifest: Draft, update: Update | None) -> Lock:
+    """The lock for `manifest` that is nearest to the saved one. Its indexes may change."""
+    present, uses_pypi = workspace.lock, pypi_requirements.environments_using(manifest)
+    if not uses_pypi:
+        indexes.record(workspace, manifest, PypiEntries())
     if present and not update and pixi_lock.is_up_to_date(workspace, manifest):
         return present
     require_online()
     with console.progress("Locking"):
         had_pypi = present and any(locked.pypi for locked in present.all())
-        if had_pypi or pypi_requirements.environments_using(manifest):
+        if had_pypi or uses_pypi:
             text = _with_pypi(workspace, manifest, update)
         else:
             start = present.text if present else None
@@ -67,7 +71,7 @@ def _command(present: Lock | None, update: Update | None) -> list[str]:
     ]
 
 
-def _with_pypi(workspace: Workspace, manifest: Manifest, update: Update | None) -> str:
+def _with_pypi(workspace: Workspace, manifest: Draft, update: Update | None) -> str:
     def written(lock: Document) -> Lock:
         return document.as_pixi_writes(yaml.dump(lock), workspace.lock_path)
 
@@ -82,18 +86,24 @@ def _with_pypi(workspace: Workspace, manifest: Manifest, update: Update | None) 
         kept = written(old.placed_in(conda))
         if pixi_lock.is_up_to_date(workspace, manifest, kept):
             return kept.text
-    new = PypiEntries(dict(old.packages), dict(old.settings))
+    new = PypiEntries(dict(old.packages))
     for group, platform in _groups(manifest):
         earlier = [(name, one) for name in group for one in old.packages.get((name, platform), ())]
         held = [one for name, one in earlier if not (update and update.frees(name, one["name"]))]
         try:
             PypiLock(workspace, manifest, conda, group, platform, held).write_into(new)
         except UvError as error:
-            if not error.is_denied:  # pixi has ways to log in that uv lacks.
-                error.environment = group[0]
-                raise
-    # pixi checks the result, and locks what is left: other systems, and indexes that refused uv.
-    return pixi_lock.by_pixi(workspace, manifest, written(new.placed_in(conda)).text)
+            error.environment = group[0]
+            raise
+    indexes.record(workspace, manifest, new)
+    for name in pypi_requirements.environments_using(manifest):
+        options = pypi_requirements.options(manifest, manifest.features(name))
+        new.settings[name] = uv_settings.for_lock(options, workspace.default_index)
+    # pixi checks the result, and locks what is left: other systems, and free-threaded Pythons.
+    text = pixi_lock.by_pixi(workspace, manifest, written(new.placed_in(conda)).text)
+    if any(p not in PLATFORMS for name in manifest.environments for p in manifest.platforms(name)):
+        indexes.record(workspace, manifest, PypiEntries.of(yaml.load_typed(text)))
+    return text
 
 
 def _groups(manifest: Manifest) -> Iterator[tuple[list[str], str]]:

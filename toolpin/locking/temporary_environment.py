@@ -48,7 +48,7 @@ def read_sources(project: Project, environment: str, lock: Document) -> None:
             marker_values(here, installed.toolchain.python or ""),
             inside,
             workspace.uv,
-            lambda: project.settings,
+            project.build_settings,
         )
         entries = catalogue.of(manifest)
         for tree in project.sources.unread.values():
@@ -56,4 +56,3 @@ def read_sources(project: Project, environment: str, lock: Document) -> None:
             chosen = switches(inside, entry, installed.toolchain, script, Parallelism(1, 1))
             also = [*script.undeclared, *entry.build_requires]
             project.sources.ask(tree, replace(interpreter, variables=inside | chosen), also)
-    project.forget_guesses()

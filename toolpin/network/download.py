@@ -6,6 +6,7 @@ import itertools
 import os
 import re
 import shutil
+import tempfile
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -34,6 +35,7 @@ class Download:
     """Where it goes. Nothing is ever there but the whole, checked file."""
     md5: str | None = None
     """It counts only without a SHA-256."""
+    may_be_absent: bool = False
 
 
 def file_name(url: str) -> str:
@@ -113,6 +115,19 @@ def fetch(
         asyncio.run(fetch_all())
 
 
+def pages(urls: Sequence[str], connection: Connection) -> dict[str, str]:
+    """The text of those that exist."""
+    with tempfile.TemporaryDirectory() as folder:
+        work = [
+            Download(url, None, Path(folder, str(n)), may_be_absent=True)
+            for n, url in enumerate(urls)
+        ]
+        fetch(work, connection, "Reading an index")
+        return {
+            one.url: one.path.read_text("utf-8", "replace") for one in work if one.path.exists()
+        }
+
+
 async def _fetch(server: "_Server", download: Download, connection: Connection) -> None:
     download.path.parent.mkdir(parents=True, exist_ok=True)
     draft = files.draft_of(download.path)
@@ -124,6 +139,9 @@ async def _fetch(server: "_Server", download: Download, connection: Connection) 
         name = file_name(download.url)
         await asyncio.to_thread(require_hash, name, draft, download.sha256, download.md5)
         draft.replace(download.path)
+    except ToolpinError as error:
+        if not download.may_be_absent or "(404 " not in error.message:
+            raise
     finally:
         draft.unlink(missing_ok=True)
 

@@ -24,7 +24,7 @@ from toolpin.pixi.uv import cache as uv_cache
 from toolpin.pixi.uv import settings as uv_settings
 from toolpin.pixi.uv.messages import UvError
 from toolpin.pixi.uv.model import File, Metadata, Query, Release
-from toolpin.pypi import wheel_tags
+from toolpin.pypi import namesakes, wheel_tags
 from toolpin.pypi.source_packages import SourcePackages, git_location
 from toolpin.resolver.sources.pypi import OLD_HEADERS
 from toolpin.toolchain.markers import marker_values
@@ -73,7 +73,7 @@ class Project:
         self.workspace, self.manifest, self.platform = workspace, manifest, platform
         self.glibc = manifest.declared_glibc(features) or request.glibc or PORTABLE_GLIBC
         self.wanted = pypi_requirements.wanted(manifest, features, platform)
-        self.options = pypi_requirements.options(manifest, features)
+        self._stated = pypi_requirements.options(manifest, features)
         self._cutoff = min(filter(None, (end_of(request), manifest.exclude_newer)), default=None)
         self._commits = dict(one.split("#", 1) for one in locked if one.startswith("git+"))
         self._places: dict[str, tuple[Metadata, File]] = {}
@@ -82,18 +82,22 @@ class Project:
         """Stands for the pinned torch and Python. Whoever chooses others sets it to `None`."""
 
     @functools.cached_property
+    def options(self) -> dict[str, Any]:
+        """The manifest's `pypi-options`, with the user's own indexes."""
+        return self.workspace.user_indexes.for_lock(self._stated)
+
+    def build_settings(self) -> dict[str, Any]:
+        return self.workspace.user_indexes.for_builds(self._stated)
+
+    @functools.cached_property
     def settings(self) -> dict[str, Any]:
         return uv_settings.for_uv(self.options, self.manifest.root, self.workspace.default_index)
 
     @functools.cached_property
     def sources(self) -> SourcePackages:
-        return SourcePackages(self.workspace, self.settings, self.toolchain)
+        return SourcePackages(self.workspace, self.settings, self.build_settings, self.toolchain)
 
-    def forget_guesses(self) -> None:
-        """Call this once the packages in `sources.unread` have told their metadata."""
-        self._places, self._guessed, self.sources.unread = {}, [], {}
-
-    def resolve(self, terms: Terms, *, is_repeat: bool = False) -> Answer:
+    def resolve(self, terms: Terms) -> Answer:
         wanted, placed = self._with_places(terms.python)
         stubs = [_as_stub(found) for found, _ in placed.values()]
         stubs += (one for one in terms.provided if one.name not in placed)
@@ -123,9 +127,13 @@ class Project:
             known = [*dict.fromkeys([*self.sources.known_releases(), *self._guessed])]
             query = replace(query, known=known, settings=self._settings(only_wheels))
             try:
-                releases = self.workspace.uv.resolve(query, is_repeat=is_repeat)
+                releases = self.workspace.uv.resolve(query)
             except UvError as error:
                 unbuilt = error.unbuilt
+                if not error.is_network:  # Before a stranger's build script runs.
+                    names = [one.name for one in wanted if error.is_clash]
+                    names += filter(None, (unbuilt and unbuilt[0], error.unknown_package))
+                    self._require_no_namesakes(query, dict.fromkeys(names))
                 if error.is_clash and len(only_wheels) > len(terms.only_wheels):
                     only_wheels, most = [*terms.only_wheels], sys.maxsize
                     continue
@@ -137,8 +145,15 @@ class Project:
                 read[found.name] += 1
                 only_wheels += [found.name] if read[found.name] >= most else []
             else:
+                self._require_no_namesakes(query, releases)
                 placed = {name: one for name, one in placed.items() if name in releases}
                 return Answer({n: r for n, r in releases.items() if n not in placed}, placed, known)
+
+    def _require_no_namesakes(self, query: Query, taken: Mapping[str, Release | None]) -> None:
+        elsewhere = {one.name for one in query.stubs} | query.indexes.keys()
+        elsewhere |= {one.name for one in self.wanted if one.source}
+        from_index = {name: one for name, one in taken.items() if name not in elsewhere}
+        namesakes.require_none(self.workspace, self._stated, from_index)
 
     def _settings(self, only_wheels: Sequence[str] = ()) -> dict[str, Any]:
         settings = dict(self.settings)
@@ -225,7 +240,7 @@ class Project:
         known = [Metadata(one.name, one.version) for one in unbuilt]
         query = Query(asked, "3.7", None, settings=settings, known=known)
         try:
-            releases = self.workspace.uv.resolve(query, is_repeat=True)
+            releases = self.workspace.uv.resolve(query)
         except UvError:
             return {}
         pythons = {

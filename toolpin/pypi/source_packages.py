@@ -7,7 +7,7 @@ import json
 import os
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -55,9 +55,13 @@ class SourcePackages:
     """
 
     def __init__(
-        self, workspace: Workspace, settings: dict[str, Any], toolchain: str | None = None
+        self,
+        workspace: Workspace,
+        settings: dict[str, Any],
+        build_settings: Callable[[], dict[str, Any]],
+        toolchain: str | None = None,
     ) -> None:
-        self._workspace, self._settings = workspace, settings
+        self._workspace, self._build_settings = workspace, build_settings
         self._entries = catalogue.of(workspace.manifest)
         self._toolchain = toolchain
         self._indexes = [settings.get(key) for key in ("index-url", "extra-index-url")]
@@ -164,7 +168,7 @@ class SourcePackages:
             b"from ", b"import "
         ):
             return None
-        alone = Interpreter(uv.empty_python(), None, {}, variables, uv, lambda: self._settings)
+        alone = Interpreter(uv.empty_python(), None, {}, variables, uv, self._build_settings)
         try:
             return self._ask(tree, alone, ["wheel", "setuptools<82"], _ALONE)
         except ToolpinError:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from toolpin.network.connection import Connection
     from toolpin.pixi.run import Pixi
     from toolpin.pixi.uv.run import Uv
+    from toolpin.pixi.uv.user_indexes import UserIndexes
 
 
 class Workspace:
@@ -66,7 +67,7 @@ class Workspace:
 
         settings = config.load(self.root)
         hosts, uses_keyring = config.of_pypi(self.root)
-        logins = self.manifest.logins
+        logins = self.user_indexes.logins | self.manifest.logins
         return Connection(settings, self.caches.repodata, self.root, logins, hosts, uses_keyring)
 
     def pixi(self, channels: list[str] | None = None, *, offline: bool = False) -> "Pixi":
@@ -94,6 +95,15 @@ class Workspace:
         from toolpin.pixi.run import default_index
 
         return default_index(self.pixi())
+
+    @cached_property
+    def user_indexes(self) -> "UserIndexes":
+        from toolpin.pixi.uv.user_indexes import UserIndexes
+
+        def public() -> list[str]:
+            return [self.default_index, self.uv.mirror_of(self.default_index)]
+
+        return UserIndexes(self.root, public)
 
     def require_lock(self) -> "Lock":
         if not self.lock:

@@ -10,16 +10,12 @@ from toolpin.formats.projects import markers, names, poetry, requirements_txt, s
 from toolpin.formats.projects.model import Project, Want
 from toolpin.formats.projects.pep508 import located, parse_marker, parse_want
 from toolpin.formats.projects.toml_document import Document
+from toolpin.pixi.uv.user_settings import KINDS
 
 _GROUPS = (
     *("project.optional-dependencies", "dependency-groups"),
     *("tool.poetry.group", "tool.pdm.dev-dependencies"),
 )
-_UV_OPTIONS: dict[str, sources.IndexKind] = {
-    "index-url": "index",
-    "extra-index-url": "extra",
-    "find-links": "links",
-}
 
 
 def read(project: Project, text: str) -> None:
@@ -117,7 +113,7 @@ def _read_indexes(
             sources.add_index(project, line, url, "links")
         else:
             sources.add_index(project, line, url, "index" if index.get("default") else "extra")
-    for option, kind in _UV_OPTIONS.items():
+    for option, kind in KINDS.items():
         for url in document.each(root, f"tool.uv.{option}", str):
             sources.add_index(project, document.line(url, f"{option} {url}"), url, kind)
     for source in document.each(root, "tool.pdm.source", dict):

@@ -12,6 +12,7 @@ from toolpin.errors import ToolpinError, did_you_mean
 from toolpin.formats.projects import sources
 from toolpin.formats.projects.model import Line, Project
 from toolpin.formats.projects.pep508 import parse_want
+from toolpin.pixi.uv.user_settings import KINDS
 
 _SHORT = {
     "-r": "--requirement",
@@ -20,11 +21,7 @@ _SHORT = {
     "-i": "--index-url",
     "-f": "--find-links",
 }
-_INDEXES: dict[str, sources.IndexKind] = {
-    "--index-url": "index",
-    "--extra-index-url": "extra",
-    "--find-links": "links",
-}
+_INDEXES = {f"--{name}": kind for name, kind in KINDS.items()}
 _SWITCHES = (
     *("--pre", "--no-index", "--prefer-binary", "--require-hashes", "--no-deps"),
     *("--no-build-isolation", "--no-cache-dir", "--upgrade", "-U", "--no-require-hashes"),

@@ -3,22 +3,16 @@
 import os
 import re
 from pathlib import Path
-from typing import Literal
 from urllib.parse import unquote, urlsplit
 
 from toolpin import credentials
 from toolpin.formats.projects.model import CPU, Build, Line, Project, Weight, add_once
+from toolpin.pixi.uv.user_indexes import TORCH_INDEX, is_nvidias, is_torch_index
+from toolpin.pixi.uv.user_settings import Kind
 from toolpin.toolchain import torch_wheels
 from toolpin.toolchain.model import WHEEL_TORCH
 from toolpin.toolchain.versions import cuda_of_tag
 
-IndexKind = Literal["index", "extra", "links"]
-
-_TORCH_INDEX = re.compile(
-    r"/(?:whl|pytorch-wheels)(?:/(?:nightly|test|lts/[\d.]+))?"
-    r"(?:/(?P<tag>cu\d{2,3}|cpu[\w.-]*|rocm[\d.]+|xpu))?"
-    r"(?P<page>/torch(?:_stable\.html|_nightly\.html)?)?/*$"
-)
 _REPLACED_CHANNEL = re.compile(
     r"(?:^|/)(?:defaults|anaconda|main|pkgs/(?:free|r|pro|msys2)|pytorch(?:-nightly|-test|-lts)?"
     r"|nvidia(?:/label/(?:cuda-(?P<cuda>\d+\.\d+))?[^/]*)?)/*$"
@@ -48,15 +42,10 @@ def build_of_tag(line: Line, tag: str) -> str | None:
     return cuda_of_tag(found[1]) if found else CPU if tag.startswith(CPU) else None
 
 
-def is_torch_index(url: str) -> bool:
-    found = _TORCH_INDEX.search(url)
-    return bool(found and (found["tag"] or found["page"] or "torch" in url))
-
-
-def add_index(project: Project, line: Line, given: str, kind: IndexKind) -> None:
+def add_index(project: Project, line: Line, given: str, kind: Kind) -> None:
     url = checked_url(line, given)
     if is_torch_index(url):
-        found = _TORCH_INDEX.search(url)
+        found = TORCH_INDEX.search(url)
         if found and (build := build_of_tag(line, found["tag"] or "")):
             project.builds.append(Build(line, build, Weight.INDEX))
             base = url[: found.start("tag")].rstrip("/")
@@ -66,7 +55,7 @@ def add_index(project: Project, line: Line, given: str, kind: IndexKind) -> None
         else:
             project.drop(line, "toolpin knows where each build of torch is")
         return
-    if "nvidia" in (urlsplit(url).hostname or "").split("."):
+    if is_nvidias(url):
         project.drop(line, "the toolchain brings its own CUDA")
         return
     if "://" not in url:

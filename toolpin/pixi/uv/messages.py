@@ -20,8 +20,8 @@ class UvError(ToolpinError):
         self.environment = "default"
         """The one that was being locked."""
         self.output = console.printable(output)
-        self.is_clash = "No solution found" in output
-        self.is_denied = bool(re.search(r"\b40[13] (Unauthorized|Forbidden)", output))
+        denial = self._find(r"\b(401 Unauthorized|403 Forbidden)")
+        self.is_clash = "No solution found" in output and not denial
         self.is_network = bool(_NETWORK.search(output))
         causes = re.findall(r"(?m)^\s*(?:error|cause): (.*)", self.output)
         message = "\n  ".join(["cannot resolve the PyPI packages", *causes[:1], *causes[1:][-1:]])
@@ -31,6 +31,13 @@ class UvError(ToolpinError):
             hint = "loosen or remove one of the requirements that clash"
         if absent := self.unknown_package:
             message, hint = f"the index has no package `{absent}`", "check the name"
+        if denial:
+            urls = re.findall(r"https?://[^\s)`]+", self.output.partition(denial)[0])
+            message = f"{f'`{urls[-1]}`' if urls else 'the index'} answers {denial}"
+            hint = (
+                "keep the login in `~/.netrc`, or store it with "
+                "`RATTLER_AUTH_FILE=~/.rattler/credentials.json pixi auth login`"
+            )
         super().__init__(message, hint=hint)
 
     def _find(self, pattern: str) -> str | None:

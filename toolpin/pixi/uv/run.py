@@ -16,50 +16,42 @@ from uv import find_uv_bin
 from toolpin import folders, limits, toml
 from toolpin.host import clean_env, process
 from toolpin.network.connection import Connection, require_online, timeout
+from toolpin.pixi.uv import logins, narrowing
 from toolpin.pixi.uv.messages import PROJECT, UvError
 from toolpin.pixi.uv.model import File, Metadata, Query, Release
+from toolpin.pixi.uv.user_settings import KINDS
 from toolpin.toolchain.versions import release
 
 _GLIBCS = (17, 28, *range(31, 41))
 """The glibc minors that uv has a platform name for."""
 _USER_VARIABLES = ("UV_NATIVE_TLS", "UV_SYSTEM_CERTS", "UV_KEYRING_PROVIDER", "UV_INSECURE_HOST")
-_URL_OPTIONS = ("index-url", "extra-index-url", "find-links")
 
 
 class Uv:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self.cache = folders.cache() / "uv"
-        self._seen: set[tuple[str, str]] = set()
+        self._answers: list[tuple[Query, dict[str, Release]]] = []
         self._mirrors = {
             url.rstrip("/"): others[0].rstrip("/")
             for url, others in connection.config.mirrors.items()
             if others
         }
 
-    def resolve(self, query: Query, *, is_repeat: bool = False) -> dict[str, Release]:
-        """The releases that meet `query`, stubs included.
-
-        `is_repeat` says that this command may have found them already. Then the cache is asked
-        first, and its answer counts if the network has given the same releases before.
-        """
+    def resolve(self, query: Query) -> dict[str, Release]:
+        """The releases that meet `query`, stubs included."""
         require_online()
-        if is_repeat and self._seen:
-            try:
-                answer = self._compile(query, "--offline")
-            except UvError:
-                answer = {}
-            allowed = self._seen | {(one.name, one.version) for one in query.stubs}
-            if answer and {(one.name, one.version) for one in answer.values()} <= allowed:
+        for earlier, answer in self._answers:
+            if narrowing.still_holds(answer, earlier, query):
                 return answer
-        answer = self._compile(query)
-        self._seen |= {(one.name, one.version) for one in answer.values()}
+        self._answers.append((query, answer := self._compile(query)))
         return answer
 
-    def _compile(self, query: Query, *flags: str) -> dict[str, Release]:
+    def _compile(self, query: Query) -> dict[str, Release]:
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
-            for file, text in self._inputs(query, folder).items():
+            inputs = self._inputs(query, folder)
+            for file, text in inputs.items():
                 (folder / file).write_text(text, "utf-8")
             # With no isolation and an empty environment, any build fails before it runs a setup.py.
             self.run(
@@ -67,8 +59,9 @@ class Uv:
                 *("--constraints=constraints.txt", "--overrides=overrides.txt"),
                 *("--output-file=pylock.toml", "--no-build-isolation"),
                 *(f"--python={self.empty_python()}", f"--python-version={query.python}"),
-                *(_platform_flag(query), *flags),
+                _platform_flag(query),
                 cwd=folder,
+                servers="\n".join(inputs.values()),
             )
             packages = toml.read(folder / "pylock.toml", limits.FILE_BYTES).get("packages", [])
         return {one["name"]: self._release(one, folder) for one in packages}
@@ -111,9 +104,9 @@ class Uv:
         }
 
     def mirrored(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """`settings`, with each index replaced by the mirror that pixi would ask."""
+        """`settings`, with each index replaced by the mirror that pixi would ask, and its login."""
         result = dict(settings)
-        for key in result.keys() & _URL_OPTIONS:
+        for key in result.keys() & KINDS.keys():
             value = result[key]
             is_one = isinstance(value, str)
             result[key] = (
@@ -121,8 +114,11 @@ class Uv:
             )
         return result
 
-    def _through_mirror(self, url: str) -> str:
+    def mirror_of(self, url: str) -> str:
         return _replaced_start(url, self._mirrors)
+
+    def _through_mirror(self, url: str) -> str:
+        return self._connection.with_login(self.mirror_of(url))
 
     def _release(self, package: Mapping[str, Any], folder: Path) -> Release:
         origins = {mirror: url for url, mirror in self._mirrors.items()}
@@ -150,11 +146,13 @@ class Uv:
     def install(self, python: Path, settings: Mapping[str, Any], *arguments: str | Path) -> None:
         """`uv pip install` for the interpreter `python`, with these `[pip]` settings."""
         with tempfile.TemporaryDirectory() as folder:
-            config = Path(folder, "uv.toml")
-            config.write_text(tomlkit.dumps({"pip": self.mirrored(settings)}), "utf-8")
-            self.run("pip", "install", f"--config-file={config}", f"--python={python}", *arguments)
+            config, text = Path(folder, "uv.toml"), tomlkit.dumps({"pip": self.mirrored(settings)})
+            config.write_text(text, "utf-8")
+            flags = f"--config-file={config}", f"--python={python}"
+            self.run("pip", "install", *flags, *arguments, servers=text)
 
-    def run(self, *arguments: str | Path, cwd: Path | None = None) -> None:
+    def run(self, *arguments: str | Path, cwd: Path | None = None, servers: str = "") -> None:
+        """uv gets pixi's logins for the URLs in the text `servers`."""
         config = self._connection.config
         proxies = {"HTTP_PROXY": config.proxy_http, "HTTPS_PROXY": config.proxy_https}
         proxies["NO_PROXY"] = ",".join(config.proxy_non_proxy_hosts)
@@ -174,7 +172,8 @@ class Uv:
             "UV_NO_WRAP": "1",
             "NO_COLOR": "1",
         }
-        done = process.capture([find_uv_bin(), *arguments], cwd=cwd, env=variables)
+        with logins.handed_over(self._connection, servers) as more:
+            done = process.capture([find_uv_bin(), *arguments], cwd=cwd, env=variables | more)
         if done.returncode:
             raise UvError(done.stderr.decode(errors="replace"))
 
