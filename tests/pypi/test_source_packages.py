@@ -192,3 +192,16 @@ def test_a_script_that_wants_another_torch_is_offered_it(beside_python):
     local(project, {"setup.py": script("['torch' + '<2.6']")})
     follow(project, project.refuses("add", "./ext"))
     assert toolchain(project)["torch"] == "2.5.1"
+
+
+@pytest.mark.e2e
+@pytest.mark.xdist_group("pypi")
+def test_what_scripts_require_is_followed_and_counts_for_a_solve_group(beside_python):
+    project = beside_python(sdist("ext", "1.0", {"setup.py": script("['plain' + '<2']")}))
+    outer = script("['e' + 'xt']").replace("name='ext'", "name='outer'")
+    local(project, {"setup.py": outer})
+    project("add", "--pypi", "plain")
+    together = '{ features = ["toolchain"], solve-group = "all" }'
+    project.edit('default = ["toolchain"]', f"default = {together}\ntwin = {together}")
+    project("add", "--pypi", "outer @ ./ext")
+    assert from_pypi(project) == {"outer": "", "ext": "1.0", "plain": "1.0"}
