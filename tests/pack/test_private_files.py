@@ -108,7 +108,7 @@ def test_a_link_does_not_carry_an_ignored_file(workspace, tmp_path):
 def test_a_needed_folder_that_git_ignores_is_refused(workspace):
     write(workspace.root, {".gitignore": "recipes\n", "recipes/_include/a.h": ""})
     git(workspace.root, "init")
-    for command in EVERY_WAY:
+    for command in [*EVERY_WAY, ("pack", "env.tar", "--include", ".")]:
         assert "`git init recipes`" in workspace.refuses(*command)
     git(workspace.root, "init", "recipes")
     assert "recipes/_include/a.h" in in_definition(workspace("export", "apptainer").stdout)
@@ -167,6 +167,7 @@ def test_a_local_package_travels_without_its_private_files(with_python, tmp_path
         assert {one for one in files if one.startswith("ext/")} == {
             *("ext/setup.py", "ext/mine/__init__.py")
         }
-        assert "`--include ext/mine/keys.txt`" in project.refuses("pack", tmp_path / "env.tar")
+        said = project.refuses("pack", tmp_path / "env.tar", "--include", "ext")
+        assert "`--include ext/mine/keys.txt`" in said
         project("pack", tmp_path / "env.tar", "--include", "ext/mine/keys.txt")
     assert "ext/.env" not in in_pack(tmp_path / "env.tar")

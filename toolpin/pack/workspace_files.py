@@ -131,7 +131,7 @@ class Selection:
                 origins.get(parts[start:], []).append(path)
         for paths in filter(None, origins.values()):
             path = paths[0]
-            is_meant = any(map(path.is_relative_to, self._included))
+            is_meant = self._is_asked_for(path)
             if all(map(self._why_private, paths)) and not is_meant and not _is_built(path):
                 name = str(path.relative_to(self._root))
                 raise ToolpinError(
@@ -139,6 +139,11 @@ class Selection:
                     hint="move it out of the package, or pack it with "
                     f"`--include {shlex.quote(name)}`",
                 )
+
+    def _is_asked_for(self, path: Path) -> bool:
+        """Naming a folder does not ask for its ignored files, unless all of it is ignored."""
+        folders = (one for one in self._included if one in self.ignored)
+        return path in self._included or any(map(path.is_relative_to, folders))
 
     def _why_private(self, path: Path) -> str | None:
         """A link is as private as its target."""
@@ -158,7 +163,7 @@ class Selection:
             yield place
             return
         is_ignored = place != self._root and not is_repository(place) and place in self.ignored
-        if is_ignored and not any(map(place.is_relative_to, self._included)):
+        if is_ignored and not self._is_asked_for(place):
             name = str(place.relative_to(self._root))
             raise ToolpinError(
                 f"the workspace needs the folder `{name}`, and git ignores it",
