@@ -138,14 +138,22 @@ def kills(project, variables, runs, before_each):
 
 def bulk(version, folder):
     """Two versions share some files, and each has files of its own."""
-    return {f"{folder}/{version if n % 2 else 'both'}/{n}.txt": version for n in range(600)}
+    return {f"{folder}/{version if n % 2 else 'both'}/{n}.txt": version for n in range(400)}
 
 
 @pytest.mark.e2e
 def test_one_more_command_finishes_a_killed_change(with_python, outer_environment, tmp_path):
     versions = ("1.0", "2.0")
     publish(tmp_path / "index", [wheel("heap", one, files=bulk(one, "heap")) for one in versions])
-    conda = [Package("pile", one, files=bulk(one, "share")) for one in versions]
+    site = "lib/python3.12/site-packages"
+    conda = [
+        Package("pile", one, files=bulk(one, "share") | bulk(one, f"{site}/pile-{one}.dist-info"))
+        for one in versions
+    ]
+    for one in conda:
+        info = f"pile-{one.version}.dist-info"
+        listed = "".join(f"{info}/{name},,\n" for name in ("INSTALLER", "RECORD"))
+        one.files |= {f"{site}/{info}/INSTALLER": "conda", f"{site}/{info}/RECORD": listed}
     conda += [Package("rival", "1.0", files={"share/both/0.txt": "rival"})]
     with serve(tmp_path / "index") as index:
         project, states = with_python(index), []

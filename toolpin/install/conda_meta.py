@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Container
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,10 +17,12 @@ class Record(NamedTuple):
     """Where those that are set aside belong."""
 
 
-def records(prefix: Path) -> list[Record]:
-    """A record that cannot be read is deleted, so that its package is linked again."""
+def records(prefix: Path, but: Container[str] = ()) -> list[Record]:
+    """All `but` those of these names. One that cannot be read is deleted, to be linked again."""
     found = []
     for path in sorted(prefix.glob("conda-meta/[!.]*.json")):
+        if path.stem.rsplit("-", 2)[0] in but:
+            continue
         try:
             record = json.loads(path.read_bytes())
             entries = record["paths_data"]["paths"]

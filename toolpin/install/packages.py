@@ -81,7 +81,9 @@ def _link(
 ) -> None:
     names, every = [one.name.normalized for one in due], locked.conda.values()
     caches, connection = workspace.caches, workspace.connection
-    with journal.changing(prefix):
+    staying = {*locked.conda, *locked.conda_sources} - {*names}
+    leaving = (path for one in conda_meta.records(prefix, but=staying) for path in one.paths)
+    with journal.changing(prefix, leaving):
         conda_archives.link(caches, connection, every, prefix, names, locked.conda_sources)
         conda_meta.remove_unused_copies(prefix)
     executables.note(prefix, [*map(stem, due)])

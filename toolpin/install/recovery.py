@@ -19,10 +19,18 @@ def finish(prefix: Path) -> None:
     claimed = {path for record in conda_meta.records(prefix) for path in record.paths}
     claimed |= {tree.place(path, claimed) for path in claimed}
     for one in distributions.every(prefix):
-        # One that uv has unpacked has no installer until toolpin has finished it.
-        if one.installer or one.info.stat().st_ctime_ns < unfinished.since:
+        # A linked file keeps its old time. pip, and toolpin after uv, write this one at the end.
+        is_finished = (note := one.info / "INSTALLER").is_file() and (
+            note.stat().st_mtime_ns >= unfinished.since
+        )
+        if is_finished or one.info.stat().st_ctime_ns < unfinished.since:
             claimed.update(one.paths)
-    new = (path for path, status in tree.entries.items() if status.st_ctime_ns >= unfinished.since)
-    tree.remove([path for path in new if path not in claimed and not tree.is_housekeeping(path)])
-    tree.remove([one for one in tree.folders if one.endswith(".dist-info")])  # If they are empty.
+
+    def is_stray(path: str) -> bool:
+        status = tree.entries.get(path) or (prefix / path).lstat()
+        is_new = status.st_ctime_ns >= unfinished.since
+        return is_new and path not in claimed and not tree.is_housekeeping(path)
+
+    # Of the folders, only empty ones go. Python would take those for packages.
+    tree.remove([*filter(is_stray, (*tree.entries, *tree.folders))])
     journal.close(prefix)
