@@ -57,4 +57,4 @@ def test_a_users_name_and_a_keyring_log_in(folder, with_python, tmp_path, no_gpu
         configure(project, 'keyring-provider = "subprocess"')
         project("add", "--pypi", "plain", env=variables)
         assert project("run", "python", "-m", "plain", env=variables).stdout == "hello\n"
-    assert "cret" not in project.lock.read_text()
+    assert "oauth2accesstoken:" not in project.lock.read_text()
