@@ -126,8 +126,8 @@ def _surplus(workspace: Workspace, kept: list[Locked]) -> Iterator[tuple[str, Pa
 
 
 def _is_checkout_of(folder: Path, locked: Locked) -> bool:
-    places = (one.location for one in locked.pypi.values() if one.location.startswith("git+"))
-    return any((folder / place.rpartition("#")[2]).is_dir() for place in places)
+    places = (one.location for one in locked.pypi.values() if one.location.kind == "git")
+    return any((folder / place.commit).is_dir() for place in places)
 
 
 def _surplus_builds(workspace: Workspace, kept: list[Locked]) -> Iterator[tuple[str, Path]]:

@@ -16,6 +16,7 @@ from toolpin.manifest import tool_table
 from toolpin.manifest.model import Manifest
 from toolpin.pixi.package_cache import stem
 from toolpin.resolver.pins import build_key
+from toolpin.toolchain.location import Location
 
 FORMAT = 1
 
@@ -27,7 +28,7 @@ def packages_key(manifest: Manifest, locked: Locked) -> str:
         for _, record in sorted(locked.conda.items())
     ]
     pypi = [
-        [name, str(package.version), locked.pypi_sha256(name) or _place(package.location)]
+        [name, str(package.version), package.sha256 or _place(package.location)]
         for name, package in sorted(locked.pypi.items())
     ]
     # The cache also contains what source packages build, and that is for certain GPUs.
@@ -40,10 +41,10 @@ def digest(parts: object) -> str:
     return hashlib.sha256(json.dumps([FORMAT, parts]).encode()).hexdigest()[:20]
 
 
-def _place(location: str) -> str:
+def _place(location: Location) -> str:
     """Without a login or a signature. The query of a git URL names a folder or a revision."""
-    url = urlsplit(location)
-    query = url.query if url.scheme.startswith("git") else ""
+    url = urlsplit(location.text)
+    query = url.query if location.kind == "git" else ""
     return url._replace(netloc=url.netloc.rpartition("@")[2], query=query).geturl()
 
 

@@ -143,15 +143,14 @@ def listed(workspace: Workspace, locked: Locked) -> list[Package]:
     for name, package in locked.pypi.items():
         built = prefix and installed.load(prefix, name)
         file = (prefix and installed.wheel(prefix, name, workspace.caches)) or archives.get(name)
-        way = {"git": "git", "direct": "url"}.get(package.location.partition("+")[0], "pypi")
         found.append(
             Package(
                 name,
                 "pypi",
                 known.version(Key(name, "pypi")),
                 None,
-                "path" if locked.is_local(name) else way,
-                credentials.public(package.location.removeprefix("direct+")),
+                package.location.kind,
+                credentials.public(package.location.address),
                 file.stat().st_size if file and file.is_file() else None,
                 Key(name, "pypi") in requested,
                 name in locked.source_packages,

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from urllib.parse import parse_qsl, urlsplit
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -17,6 +16,7 @@ from toolpin.manifest import catalogue
 from toolpin.manifest.catalogue import Extension
 from toolpin.manifest.model import Manifest
 from toolpin.network import download
+from toolpin.toolchain.location import Location
 
 _METHOD = 1
 """Raise this when toolpin would build another wheel from the same inputs."""
@@ -30,8 +30,7 @@ _IN_THE_KEY = (
 class SourcePackage:
     name: str
     version: str | None
-    location: str
-    """As the lock has it."""
+    location: Location
     hash: str | None
     entry: Extension
     is_known: bool
@@ -44,10 +43,8 @@ class SourcePackage:
     @property
     def git(self) -> tuple[str, str] | None:
         """The repository and the commit."""
-        if not self.location.startswith("git+"):
-            return None
-        url = urlsplit(self.location.removeprefix("git+"))
-        return self.location.removeprefix("git+").partition("#")[0].partition("?")[0], url.fragment
+        place = self.location
+        return (place.repository, place.commit) if place.kind == "git" else None
 
     @cached_property
     def files(self) -> dict[str, str]:
@@ -63,7 +60,7 @@ class SourcePackage:
         if self.folder:
             source = local_files.digest(self.files)
         else:
-            source = self.git[1] if self.git else self.hash or self.location
+            source = self.git[1] if self.git else self.hash or self.location.text
         entry = [getattr(self.entry, name) for name in _IN_THE_KEY]
         parts = [_METHOD, source, self.subdirectory, self.is_editable, entry]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
@@ -79,19 +76,16 @@ def of(manifest: Manifest, locked: Locked) -> list[SourcePackage]:
     listed = {str(canonicalize_name(k)): v for k, v in values.items() if isinstance(v, Mapping)}
     found = []
     for name in _in_order(locked):
-        location = locked.pypi[name].location
-        path = download.local_path(location.removeprefix("direct+"), manifest.root)
-        is_git, is_folder = location.startswith("git+"), bool(path and path.is_dir())
-        url = urlsplit(location)
-        inner = dict(parse_qsl(url.query if is_git else url.fragment)).get("subdirectory")
-        version = None if is_folder or not locked.pypi[name].version else locked.pypi[name].version
-        digest = locked.pypi_sha256(name) or locked.pypi_hash(name, "md5")
+        package = locked.pypi[name]
+        location, digest = package.location, package.sha256 or package.md5
+        is_folder = bool((path := location.path(manifest.root)) and path.is_dir())
+        inner, version = location.subdirectory, None if is_folder else package.version or None
         if path and not digest and path.is_file():
             digest = download.sha256_of(path)
         found.append(
             SourcePackage(
                 name,
-                version and str(version),
+                version,
                 location,
                 digest,
                 entries.get(name) or Extension(name),

@@ -11,7 +11,7 @@ from toolpin.install import pypi_files
 from toolpin.lockfile.model import Locked
 from toolpin.pixi import distributions
 from toolpin.pixi.distributions import INSTALLER, Distribution
-from toolpin.toolchain.location import Location
+from toolpin.toolchain.packages import PypiPackage
 from toolpin.toolchain.paths import ToolchainPaths
 from toolpin.workspace import layout
 from toolpin.workspace.model import Workspace
@@ -26,7 +26,7 @@ class PypiInstall:
         self._workspace, self._locked, self._paths = workspace, locked, paths
         self._offline, self._sources = offline, set(locked.source_packages)
         self._files = {file.name: file for file in pypi_files.of(workspace, locked)}
-        self._wanted = {name: origin(locked, name) for name in locked.pypi}
+        self._wanted = {name: origin(one) for name, one in locked.pypi.items()}
         self._noted = noted_origins(paths.compilers)
         self._obtained: set[str] = set()
 
@@ -53,7 +53,7 @@ class PypiInstall:
         """Download and check the files of the wheels that are due, and return their names."""
         due = self._due()
         if absent := [name for name in due if name not in self._files]:
-            place = self._locked.pypi[absent[0]].location
+            place = self._locked.pypi[absent[0]].location.address
             raise ToolpinError(f"the locked file `{place}` is missing", hint="restore it")
         # A source archive is checked whenever the lock has another than last time.
         changed = (name for name in self._sources if self._noted.get(name) != self._wanted[name])
@@ -86,7 +86,7 @@ class PypiInstall:
     def install(self) -> None:
         workspace, due = self._workspace, self.obtain()
         if due:
-            places = {name: Location(self._locked.pypi[name].location) for name in due}
+            places = {name: self._locked.pypi[name].location for name in due}
             distributions.install(
                 self._paths,
                 {
@@ -105,10 +105,9 @@ def is_same_release(installed: str, locked: str) -> bool:
     return first == second
 
 
-def origin(locked: Locked, name: str) -> str:
+def origin(package: PypiPackage) -> str:
     """What tells the locked file of a package from any other."""
-    digest = locked.pypi_sha256(name) or locked.pypi_hash(name, "md5")
-    return digest or credentials.public(str(locked.pypi[name].location))
+    return package.sha256 or package.md5 or credentials.public(package.location.text)
 
 
 def noted_origins(prefix: Path) -> dict[str, str]:

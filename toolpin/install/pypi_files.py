@@ -8,6 +8,8 @@ from toolpin.lockfile.model import Locked
 from toolpin.network import download
 from toolpin.network.connection import Connection, forbidden_offline
 from toolpin.network.download import Download
+from toolpin.pixi.caches import Caches
+from toolpin.toolchain.location import Location
 from toolpin.workspace.model import Workspace
 
 
@@ -33,16 +35,19 @@ def of(workspace: Workspace, locked: Locked) -> list[PypiFile]:
     """The wheels and source archives. Folders and git repositories are not files."""
     found = []
     for name, package in sorted(locked.pypi.items()):
-        location = package.location.removeprefix("direct+")
-        sha256 = locked.pypi_sha256(name)
-        if location.startswith(("http://", "https://")):
-            folder = sha256 or "url-" + hashlib.sha256(location.encode()).hexdigest()
-            path = workspace.caches.pypi_files / folder / download.file_name(location)
-            md5 = None if sha256 else locked.pypi_hash(name, "md5")
-            found.append(PypiFile(name, location, sha256, path, is_remote=True, md5=md5))
-        elif (local := download.local_path(location, workspace.root)) and local.is_file():
-            found.append(PypiFile(name, location, sha256, local, is_remote=False))
+        location, sha256 = package.location, package.sha256
+        if location.is_download:
+            md5, path = None if sha256 else package.md5, cached(workspace.caches, location, sha256)
+            found.append(PypiFile(name, location.address, sha256, path, is_remote=True, md5=md5))
+        elif (local := location.path(workspace.root)) and local.is_file():
+            found.append(PypiFile(name, location.address, sha256, local, is_remote=False))
     return found
+
+
+def cached(caches: Caches, location: Location, sha256: str | None = None) -> Path:
+    """Where a download is kept. One whose hash is not known goes by its URL."""
+    folder = sha256 or "url-" + hashlib.sha256(location.address.encode()).hexdigest()
+    return caches.pypi_files / folder / location.file_name
 
 
 def obtain(connection: Connection, wanted: list[PypiFile], *, offline: bool) -> None:

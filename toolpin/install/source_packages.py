@@ -24,7 +24,6 @@ from toolpin.manifest import catalogue, pypi_requirements, tool_table
 from toolpin.mutex import Mutex
 from toolpin.network.download import sha256_of
 from toolpin.pixi import distributions
-from toolpin.toolchain.location import Location
 from toolpin.toolchain.markers import marker_values
 
 
@@ -104,7 +103,7 @@ class SourceInstall:
         installed.forget(prefix, one.name)
         self._uninstall(one)
         origin = distributions.direct_url(
-            Location(one.location), self._workspace.root, editable=one.is_editable
+            one.location, self._workspace.root, editable=one.is_editable
         )
         distributions.install(self._paths, {built.wheel: origin})
         entry = store.place(self._home(one), built.record)
@@ -212,7 +211,7 @@ class SourceInstall:
             return shutil.copytree(tree, work / "source", symlinks=True) / one.subdirectory
         own = [f for f in pypi_files.of(self._workspace, self._locked) if f.name == one.name]
         if not own:
-            raise ToolpinError(f"`{one.location}` does not exist", hint="restore it")
+            raise ToolpinError(f"`{one.location.address}` does not exist", hint="restore it")
         pypi_files.obtain(self._workspace.connection, own, offline=self._offline)
         return sources.unpack(own[0].path, work / "source") / one.subdirectory
 

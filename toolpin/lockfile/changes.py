@@ -1,6 +1,5 @@
 """What differs between two locks."""
 
-import re
 from dataclasses import dataclass
 
 from toolpin import console
@@ -85,12 +84,13 @@ def _packages(locked: Locked | None) -> dict[tuple[str, str], _Package]:
             str(record.version), str(record.build), public(record.url), *hashes
         )
     for name, package in locked.pypi.items():
-        location = public(package.location.removeprefix("direct+"))
-        version = location if locked.is_local(name) else package.version
+        place = package.location
+        location = public(place.address)
+        version = location if place.kind == "path" else package.version
         build = location.rpartition("/")[2]
-        if location.startswith("git+"):  # The commit counts, not the way it was asked for.
-            location, build = re.split("[?#]", location)[0], location.rpartition("#")[2]
-        found["pypi", name] = _Package(version, build, location, locked.pypi_sha256(name))
+        if place.kind == "git":  # The commit counts, not the way it was asked for.
+            location, build = public(f"git+{place.repository}"), place.commit
+        found["pypi", name] = _Package(version, build, location, package.sha256)
     return found
 
 

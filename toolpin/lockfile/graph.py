@@ -76,7 +76,7 @@ def floor(locked: Locked, virtual: str) -> str | None:
     ranges = [str(spec.version) for spec in specs if spec.name.normalized == virtual]
     floors = [(re.findall(r">=(\d+(?:\.\d+)?)", one) or ["0"])[0] for one in ranges]
     for package in locked.pypi.values() if virtual == "__glibc" else ():
-        tags = re.findall(r"manylinux(?:_(\d+)_(\d+)|(\d+))_", package.location)
+        tags = re.findall(r"manylinux(?:_(\d+)_(\d+)|(\d+))_", package.location.file_name)
         versions = [_MANYLINUX.get(old, "0") if old else f"{a}.{b}" for a, b, old in tags]
         floors += sorted(versions, key=release)[:1]
     return highest(floors)

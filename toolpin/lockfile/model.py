@@ -14,8 +14,7 @@ from toolpin import yaml
 from toolpin.errors import ToolpinError
 from toolpin.lockfile import platform_rows
 from toolpin.toolchain import packages
-from toolpin.toolchain.location import Location
-from toolpin.toolchain.packages import PackageSet
+from toolpin.toolchain.packages import PackageSet, PypiPackage
 
 NEWEST_FORMAT = 7
 
@@ -32,20 +31,15 @@ class Locked(PackageSet):
     def size(self) -> int:
         return sum(record.size or 0 for record in self.conda.values())
 
-    def is_local(self, name: str) -> bool:
-        return not re.match(r"[\w+]+://", self.pypi[name].location)
-
     @property
     def source_packages(self) -> list[str]:
         """The PyPI packages that installing will build."""
-        return sorted(n for n, one in self.pypi.items() if not Location(one.location).is_wheel)
+        return sorted(n for n, one in self.pypi.items() if not one.location.is_wheel)
 
     def without_folders(self) -> "Locked":
         """Without the PyPI packages in local folders. Those need not exist."""
-        is_archive = re.compile(r".*\.(whl|zip|tgz|tar(\.\w+)?)").fullmatch
-        kept = (
-            n for n, one in self.pypi.items() if not self.is_local(n) or is_archive(one.location)
-        )
+        places = {name: one.location for name, one in self.pypi.items()}
+        kept = (name for name, place in places.items() if place.kind != "path" or place.is_archive)
         return replace(self, pypi={name: self.pypi[name] for name in kept})
 
 
@@ -90,7 +84,8 @@ class Lock:
         for name, environment in sorted(self._file.environments(), key=lambda pair: pair[0]):
             for platform in sorted(environment.platforms(), key=order):
                 conda = environment.conda_repodata_records_for_platform(platform) or []
-                pypi = {p.name: p for p in environment.pypi_packages_for_platform(platform) or []}
+                listed = environment.pypi_packages_for_platform(platform) or []
+                pypi = {one.name: PypiPackage(one) for one in listed}
                 every = environment.packages(platform) or []
                 built = [p.name for p in every if isinstance(p, rattler.CondaLockedSourcePackage)]
                 locked = Locked(str(platform.subdir), packages.by_name(conda), pypi, name, built)

@@ -11,13 +11,14 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 from rattler.package_streaming import download_to_writer
 
 from toolpin import console, files
 from toolpin.errors import TRUST_HINT, ToolpinError, network_hint
 from toolpin.network.connection import ATTEMPTS, Connection, timed_out, timeout
+from toolpin.toolchain.location import Location
 
 _AT_ONCE = 8
 _ATTEMPTS_WHEN_BUSY = {"429": 12, "503": 5}
@@ -39,14 +40,12 @@ class Download:
 
 
 def file_name(url: str) -> str:
-    return Path(unquote(urlsplit(url).path)).name
+    return Location(url).file_name
 
 
 def local_path(location: str, root: Path) -> Path | None:
     """The place on this machine that a locked location names, if it names one."""
-    if location.startswith("file:"):
-        return Path(unquote(urlsplit(location).path))
-    return None if re.match(r"[\w+]+://", location) else root / location
+    return Location(location).path(root)
 
 
 def sha256_of(path: Path) -> str:

@@ -16,7 +16,6 @@ from toolpin.kernels import database
 from toolpin.kernels.catalog import Catalog
 from toolpin.lockfile.model import Lock, Locked
 from toolpin.manifest.model import Manifest
-from toolpin.network import download
 from toolpin.pack.ignored import Ignored, is_repository
 from toolpin.pixi import name_map
 
@@ -117,9 +116,8 @@ class Selection:
         wheels = [(parse_wheel_filename(one.name)[0], one) for one in built if one.suffix == ".whl"]
         for locked in packed:
             for name, wheel in wheels:
-                if name in locked.pypi and locked.is_local(name):
-                    folder = os.path.normpath(self._root / locked.pypi[name].location)
-                    self._require_shareable_wheel(wheel, Path(folder))
+                if name in locked.pypi and (path := locked.pypi[name].location.path(self._root)):
+                    self._require_shareable_wheel(wheel, Path(os.path.normpath(path)))
 
     def _require_shareable_wheel(self, wheel: Path, folder: Path) -> None:
         with zipfile.ZipFile(wheel) as archive:
@@ -247,8 +245,8 @@ def local_packages(manifest: Manifest, lock: Lock) -> Iterator[Path]:
     """Those of every environment: pixi reads them all to tell whether the lock is current."""
     for locked in lock.all():
         for name, package in locked.pypi.items():
-            location = package.location.removeprefix("direct+")
-            if download.local_path(location, manifest.root):
+            location = package.location.address
+            if package.location.path(manifest.root):
                 yield require_inside(f"`{name}` from `{location}`", location, manifest.root)
 
 

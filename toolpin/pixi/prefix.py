@@ -52,7 +52,7 @@ def mark_installed(prefix: Path, locked: Locked, pixi: Pixi) -> None:
     by_name = ((name, one.sha256) for name, one in sorted(locked.conda.items()))
     places = [(one.url, one.sha256 or one.md5) for one in locked.conda.values()]
     places = [(str(local_path(url, prefix) or url), digest) for url, digest in places]
-    places += ((str(one.location), None) for one in locked.pypi.values())
+    places += ((one.location.text, None) for one in locked.pypi.values())
     description = {
         "manifest_path": str(pixi.manifest),
         "environment_name": locked.environment,

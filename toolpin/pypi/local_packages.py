@@ -34,9 +34,9 @@ def with_scripts(root: Path, lock: Lock) -> list[tuple[Locked, str]]:
 
 def _unchecked(root: Path, lock: Lock) -> Iterator[tuple[Locked, str, Path]]:
     for locked in filter(_is_ours, lock.all()):
-        for name in filter(locked.is_local, locked.pypi):
-            folder = root / locked.pypi[name].location
-            if folder.is_dir() and not metadata.is_static(folder):
+        for name, package in locked.pypi.items():
+            folder = package.location.path(root)
+            if folder and folder.is_dir() and not metadata.is_static(folder):
                 yield locked, name, folder
 
 

@@ -10,6 +10,7 @@ from toolpin.network import download
 from toolpin.pixi.uv.model import File, Metadata, Release
 from toolpin.pypi import metadata, wheel_tags
 from toolpin.pypi.project import Answer, Project
+from toolpin.toolchain.location import Location
 
 
 def entries(
@@ -28,9 +29,8 @@ def entries(
         if name in wanted and wanted[name].index:
             entry["index"] = wanted[name].index
         elif release.is_direct:
-            entry["pypi"] = (
-                f"direct+{wanted[name].source['url'] if name in wanted else file.location}"
-            )
+            url = wanted[name].source["url"] if name in wanted else file.location
+            entry["pypi"] = Location.direct(url).text
         found.append(entry)
     return found
 

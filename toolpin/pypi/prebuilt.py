@@ -9,7 +9,6 @@ from packaging.specifiers import SpecifierSet
 
 from toolpin import toml
 from toolpin.lockfile.model import Locked
-from toolpin.network.download import file_name
 from toolpin.pypi import local_version, wheel_tags
 from toolpin.toolchain import pypi_names, torch_wheels
 from toolpin.toolchain.model import TorchBuild
@@ -51,7 +50,7 @@ def misfits(locked: Locked, torch: TorchBuild) -> Iterator[Misfit]:
     for name, package in sorted(locked.pypi.items()):
         if name == "torch" or not wheel_tags.is_compiled(package.location):
             continue
-        version, file = str(package.version), file_name(package.location)
+        version, file = str(package.version), package.location.file_name
         if why := _against_file_name(file, torch):
             yield Misfit(name, version, why)
         elif "+" not in file:  # A local version is a build for something other than PyPI's torch.

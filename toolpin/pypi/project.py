@@ -2,7 +2,6 @@
 
 import functools
 import json
-import os
 import sys
 from collections import Counter
 from collections.abc import Container, Iterable, Mapping, Sequence
@@ -27,6 +26,7 @@ from toolpin.pixi.uv.model import File, Metadata, Query, Release
 from toolpin.pypi import namesakes, wheel_tags
 from toolpin.pypi.source_packages import SourcePackages, git_location
 from toolpin.resolver.sources.pypi import OLD_HEADERS
+from toolpin.toolchain.location import Location
 from toolpin.toolchain.markers import marker_values
 from toolpin.toolchain.request import PORTABLE_GLIBC, Request
 from toolpin.workspace.model import Workspace
@@ -75,7 +75,7 @@ class Project:
         self.wanted = pypi_requirements.wanted(manifest, features, platform)
         self._stated = pypi_requirements.options(manifest, features)
         self._cutoff = min(filter(None, (end_of(request), manifest.exclude_newer)), default=None)
-        self._commits = dict(one.split("#", 1) for one in locked if one.startswith("git+"))
+        self._commits = dict(one.split("#", 1) for one in locked if Location(one).kind == "git")
         self._places: dict[str, tuple[Metadata, File]] = {}
         self._guessed: list[Metadata] = []
         self.toolchain: str | None = _toolchain(manifest, features, platform)
@@ -299,7 +299,7 @@ def _applies(requirement: Requirement, values: Mapping[str, str]) -> bool:
 
 def _is_remote_wheel(wanted: Wanted) -> bool:
     """uv reads such a wheel's metadata without fetching all of it."""
-    return os.path.splitext(str(wanted.source.get("url", "")).partition("#")[0])[1] == ".whl"
+    return Location.direct(str(wanted.source.get("url", ""))).is_wheel
 
 
 def _as_requirement(wanted: Wanted) -> str:

@@ -19,6 +19,7 @@ from toolpin.extensions import failure, sources
 from toolpin.extensions.frontend import Frontend, Interpreter
 from toolpin.extensions.script import Script
 from toolpin.host import clean_env, detect
+from toolpin.install import pypi_files
 from toolpin.manifest import catalogue
 from toolpin.manifest.model import Table
 from toolpin.network import download
@@ -26,6 +27,7 @@ from toolpin.network.download import Download
 from toolpin.pixi.uv import cache as uv_cache
 from toolpin.pixi.uv.model import File, Metadata
 from toolpin.pypi import metadata
+from toolpin.toolchain.location import Location
 from toolpin.workspace.model import Workspace
 
 _ALONE = f"Python {sys.version_info[:2]} on {detect.conda_platform()}"
@@ -105,7 +107,7 @@ class SourcePackages:
             if path.is_dir():
                 return self._read(SourceTree(name, path.resolve(), None)), File(location, {})
         else:
-            location, path = f"direct+{place['url']}", self._downloaded(place["url"])
+            location, path = Location.direct(place["url"]).text, self._downloaded(place["url"])
         file = File(location, {"sha256": (digest := download.sha256_of(path))})
         if path.suffix == ".whl":
             return metadata.of_wheel(path), file
@@ -113,8 +115,7 @@ class SourcePackages:
         return self._read(SourceTree(name, folder, f"{digest}/{inner}")), file
 
     def _downloaded(self, url: str) -> Path:
-        folder = "url-" + hashlib.sha256(url.encode()).hexdigest()
-        path = self._workspace.caches.pypi_files / folder / download.file_name(url)
+        path = pypi_files.cached(self._workspace.caches, Location.direct(url))
         digest = url.partition("#sha256=")[2][:64] or None
         if not path.exists():
             work = [Download(url, digest, path)]

@@ -7,6 +7,7 @@ from packaging.utils import parse_wheel_filename
 
 from toolpin.network.download import file_name
 from toolpin.pixi.uv.model import File
+from toolpin.toolchain.location import Location
 from toolpin.toolchain.versions import release
 
 _LEGACY = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
@@ -54,6 +55,5 @@ def pythons(wheels: Iterable[File], platform: str) -> set[str]:
     }
 
 
-def is_compiled(location: str) -> bool:
-    is_wheel = file_name(location).endswith(".whl")
-    return is_wheel and any(tag.platform != "any" for tag in _tags(location))
+def is_compiled(location: Location) -> bool:
+    return location.is_wheel and any(tag.platform != "any" for tag in _tags(location.address))

@@ -20,9 +20,6 @@ class Location:
         """That of a file which the manifest names by its URL."""
         return cls(_DIRECT + url)
 
-    def __str__(self) -> str:
-        return self.text
-
     @property
     def kind(self) -> Literal["pypi", "url", "git", "path"]:
         """`pypi` is a file of an index, and `url` one that the manifest names."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from packaging.utils import canonicalize_name
 
 from toolpin import toml
+from toolpin.toolchain.location import Location
 
 if TYPE_CHECKING:
     from rattler import PypiLockedPackage, RepoDataRecord
@@ -29,22 +30,40 @@ class Pin:
         return " ".join(filter(None, (self.name, self.version, self.build)))
 
 
+class PypiPackage:
+    """A locked PyPI package."""
+
+    def __init__(self, locked: "PypiLockedPackage") -> None:
+        self._locked = locked
+        self.version: str = locked.version
+        self.location = Location(locked.location)
+
+    @functools.cached_property
+    def requires_dist(self) -> list[str]:
+        return self._locked.requires_dist
+
+    @property
+    def sha256(self) -> str | None:
+        return self._hash("sha256")
+
+    @property
+    def md5(self) -> str | None:
+        return self._hash("md5")
+
+    def _hash(self, kind: str) -> str | None:
+        try:
+            return str(getattr(self._locked.hashes, kind).hex())
+        except AttributeError:  # For a package without hashes, py-rattler wraps a `None`.
+            return None
+
+
 @dataclass(frozen=True)
 class PackageSet:
     """The packages of one solved or locked environment, by name."""
 
     platform: str
     conda: "dict[str, RepoDataRecord]"
-    pypi: "dict[str, PypiLockedPackage]"
-
-    def pypi_sha256(self, name: str) -> str | None:
-        return self.pypi_hash(name, "sha256")
-
-    def pypi_hash(self, name: str, kind: str) -> str | None:
-        try:
-            return str(getattr(self.pypi[name].hashes, kind).hex())
-        except AttributeError:  # For a package without hashes, py-rattler wraps a `None`.
-            return None
+    pypi: dict[str, PypiPackage]
 
 
 def by_name(records: Iterable["RepoDataRecord"]) -> "dict[str, RepoDataRecord]":

@@ -18,7 +18,6 @@ from toolpin.lockfile.model import Locked
 from toolpin.network import download
 from toolpin.pixi.caches import Caches
 from toolpin.pixi.distributions import INSTALLER, name_and_version
-from toolpin.toolchain.location import Location
 from toolpin.verify import hashing
 from toolpin.verify.model import Claim, Package
 from toolpin.workspace.model import Workspace
@@ -53,7 +52,7 @@ def installed(
         package.objection = _objection(tree, package, locked, site)
         if package.objection:
             return package
-        if name in origins and origins[name] != origin(locked, name):
+        if name in origins and origins[name] != origin(locked.pypi[name]):
             package.objection = "it came from another file than the lock has"
         elif file and _is_locked_wheel(file):
             package.claims = _by_wheel(file.path, package, site)
@@ -90,7 +89,7 @@ def _objection(tree: Tree, package: Package, locked: Locked, site: str) -> str |
             f"; {by} installed it" if by not in ("", INSTALLER) else ""
         )
     # A folder or a repository may work out its version as it is built.
-    is_fixed = Location(wanted.location).is_archive and wanted.version
+    is_fixed = wanted.location.is_archive and wanted.version
     if is_fixed and not is_same_release(package.version, wanted.version):
         return f"the lock has {wanted.version}"
     if by not in ("", INSTALLER):

@@ -92,7 +92,7 @@ def _drop_unmet(locked: Locked, entries: dict[str, Document]) -> list[str]:
                 entry[key].remove(spec)
                 unmet.append(f"`{spec}` of {name}")
     for package in locked.pypi.values():
-        entry = entries.get(package.location, {})
+        entry = entries.get(package.location.text, {})
         kept = [one for one in entry.get("requires_dist", []) if _is_provided(one, locked)]
         entry["requires_dist"] = kept
     return unmet

@@ -13,6 +13,7 @@ from toolpin.errors import ToolpinError
 from toolpin.lockfile import document
 from toolpin.lockfile.document import Document
 from toolpin.manifest.model import DEFAULT
+from toolpin.toolchain.location import Location
 
 CONDA_LOCK_FORMAT = 1
 _ALWAYS = ("main", "dev")
@@ -91,7 +92,7 @@ def _from_pip(entry: Document) -> Document:
         query = "&".join([*([folder[0]] if folder else []), f"rev={commit}"])
         url, hashes = f"{found[1]}?{query}#{commit}", {}
     else:
-        url = ("direct+" if entry.get("source") and url.startswith("http") else "") + url
+        url = Location.direct(url).text if entry.get("source") and url.startswith("http") else url
         url = url.partition("#")[0]
     needs = (entry.get("dependencies") or {}).items()
     return {

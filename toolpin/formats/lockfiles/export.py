@@ -1,9 +1,7 @@
 """`toolpin export`: one environment of the lock, for conda-lock, conda or micromamba."""
 
 import hashlib
-import re
 from collections.abc import Iterator, Sequence
-from urllib.parse import parse_qs
 
 from rattler import PackageRecord, RepoDataRecord
 
@@ -19,6 +17,7 @@ from toolpin.locking import pixi_lock
 from toolpin.manifest import tool_table
 from toolpin.manifest.model import Manifest
 from toolpin.toolchain.arch import arch_list
+from toolpin.toolchain.location import Location
 from toolpin.workspace.model import Workspace
 
 
@@ -44,7 +43,7 @@ def export(
     if left_out:
         what = "PyPI packages" if kind == EXPLICIT else "local path dependencies"
         console.warn(f"{what} are not exported: {_listed(left_out)}")
-    if built := _built_by_pixi(lock, parts):
+    if built := [name for one in parts for name in one.conda_sources]:
         console.warn(f"not exported, since pixi builds them from source: {_listed(built)}")
     _say_what_stays(manifest, parts, kind)
     return text
@@ -71,13 +70,7 @@ def _single(parts: list[Locked], asked: bool) -> Locked:
 
 
 def _carries(kind: str, locked: Locked, name: str) -> bool:
-    return kind != EXPLICIT and not locked.is_local(name)
-
-
-def _built_by_pixi(lock: Lock, parts: list[Locked]) -> list[str]:
-    listed = yaml.load(lock.text)["environments"][parts[0].environment]["packages"]
-    firsts = (next(iter(entry.items())) for one in parts for entry in listed[one.platform])
-    return [place for kind, place in firsts if kind != "pypi" and not document.identity(place)]
+    return kind != EXPLICIT and locked.pypi[name].location.kind != "path"
 
 
 def _explicit(locked: Locked) -> str:
@@ -128,11 +121,11 @@ def _entries(locked: Locked) -> Iterator[Document]:
         needs, hashes = _dependencies(record), _conda_hashes(record)
         yield entry(name, record.version, "conda", dependencies=needs, url=record.url, hash=hashes)
     for name, package in sorted(locked.pypi.items()):
-        if not locked.is_local(name):
+        if package.location.kind != "path":
             needs = {
                 one.name: str(one.specifier) or "*" for one in graph.requirements(locked, name)
             }
-            place = _pip_place(package.location, locked.pypi_sha256(name))
+            place = _pip_place(package.location, package.sha256)
             yield entry(name, package.version, "pip", dependencies=needs, **place)
 
 
@@ -154,15 +147,15 @@ def _conda_hashes(record: RepoDataRecord) -> dict[str, str]:
     return {"md5": record.md5.hex()} | ({"sha256": record.sha256.hex()} if record.sha256 else {})
 
 
-def _pip_place(location: str, sha256: str | None) -> Document:
-    url, hashes = location.removeprefix("direct+"), {"sha256": sha256} if sha256 else {}
-    if git := re.fullmatch(r"(git\+[^?#]+)(?:\?([^#]*))?#(\w+)", url):
-        folder = parse_qs(git[2] or "").get("subdirectory")
-        url = f"{git[1]}@{git[3]}" + (f"#subdirectory={folder[0]}" if folder else "")
-        return {"url": url, "hash": {"sha256": git[3]}, "source": {"type": "url", "url": url}}
-    url = url.partition("#sha256=")[0]
-    place: Document = {"url": url, "hash": hashes}
-    if location.startswith("direct+"):
+def _pip_place(location: Location, sha256: str | None) -> Document:
+    if location.kind == "git":
+        url = f"git+{location.repository}@{location.commit}"
+        url += f"#subdirectory={location.subdirectory}" if location.subdirectory else ""
+        source = {"type": "url", "url": url}
+        return {"url": url, "hash": {"sha256": location.commit}, "source": source}
+    url = location.address.partition("#sha256=")[0]
+    place: Document = {"url": url, "hash": {"sha256": sha256} if sha256 else {}}
+    if location.kind == "url":
         place["source"] = {"type": "url", "url": url + (f"#sha256={sha256}" if sha256 else "")}
     return place
 

@@ -1,9 +1,7 @@
 """The manifest entries that an environment of a lock was solved with."""
 
-import re
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qsl
 
 import rattler
 
@@ -12,6 +10,7 @@ from toolpin.lockfile import document
 from toolpin.lockfile.document import Document
 from toolpin.network.connection import Connection
 from toolpin.network.repodata import channel
+from toolpin.toolchain.location import Location
 
 _OPTIONS = {"strategy": "solve-strategy", "channel-priority": "channel-priority"}
 
@@ -74,13 +73,12 @@ def is_loose(record: rattler.RepoDataRecord, environment: Document) -> bool:
 
 def pypi_source(entry: Document, root: Path) -> dict[str, Any] | None:
     """Where a PyPI package comes from, unless from an index or from `find-links`."""
-    location = entry["pypi"]
-    if git := re.fullmatch(r"git\+([^?#]+)(?:\?([^#]*))?(?:#.*)?", location):
-        return {"git": git[1], **dict(parse_qsl(git[2] or ""))}
-    if location.startswith("direct+"):
-        return {"url": location.removeprefix("direct+")}
-    if "://" in location:
-        return None
+    place = Location(location := entry["pypi"])
+    if place.kind == "git":
+        inner = {"subdirectory": place.subdirectory} if place.subdirectory else {}
+        return {"git": place.repository, **inner, **place.revision}
+    if place.kind != "path":
+        return {"url": place.address} if place.kind == "url" else None
     if not (root / location).exists():
         raise ToolpinError(
             f"the lock takes `{entry['name']}` from `{location}`, which is not in `{root}`",

@@ -174,7 +174,7 @@ def _say_what_was_assumed(
 ) -> None:
     parts, building = lock.all(), with_toolchains(manifest, lock)
     places = {record.url for one in parts for record in one.conda.values()}
-    places |= {package.location for one in parts for package in one.pypi.values()}
+    places |= {package.location.text for one in parts for package in one.pypi.values()}
     console.say(f"Kept all {len(places)} packages of `{source.origin}` as they were locked")
     if source.had_credentials:
         console.note("credentials in its URLs are left out; store them with `pixi auth login`")
@@ -195,7 +195,7 @@ def _say_what_was_assumed(
         name
         for one in parts
         for name in one.pypi
-        if (manifest.root / one.pypi[name].location).is_dir()
+        if (path := one.pypi[name].location.path(manifest.root)) and path.is_dir()
     }
     if folders and "editable = true" not in manifest.text:
         console.note(f"the lock does not say if {', '.join(sorted(folders))} should be editable")

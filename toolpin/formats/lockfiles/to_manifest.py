@@ -117,7 +117,7 @@ class _Writer:
         sources = {
             name: manifest_entries.pypi_source(self.pypi_entries[location], self.root)
             for name, package in locked.pypi.items()
-            if (location := package.location) in self.pypi_entries
+            if (location := package.location.text) in self.pypi_entries
             and not location.startswith(links)
         }
         placed = [name for name, source in sources.items() if source]

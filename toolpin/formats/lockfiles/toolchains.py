@@ -132,8 +132,8 @@ def _pypi_pins(locked: Locked) -> dict[str, object]:
     met: dict[str, object] = {}
     for name in (one for one in PINNED if usual and one in locked.pypi):
         package = locked.pypi[name]
-        if package.location.startswith("direct+"):
-            met[name] = {"url": package.location.removeprefix("direct+")}
+        if package.location.kind == "url":
+            met[name] = {"url": package.location.address}
         elif name in usual:
             is_free = name != "torch" and satisfies(package.version, usual[name])
             met[name] = usual[name] if is_free else f"=={package.version}"

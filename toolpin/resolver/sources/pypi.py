@@ -53,7 +53,7 @@ class PypiSource:
 
     def identity(self, packages: PackageSet) -> dict[str, str]:
         return {
-            f"pypi {name}": f"{name} {one.version} {packages.pypi_sha256(name) or one.location}"
+            f"pypi {name}": f"{name} {one.version} {one.sha256 or one.location.text}"
             for name, one in packages.pypi.items()
             if name == "torch" or pypi_names.is_cuda_runtime(name)
         }
