@@ -18,6 +18,9 @@ from support.index import publish, sdist, wheel
 from support.server import serve
 
 from toolpin import files
+from toolpin.pixi import conda_archives, journal
+from toolpin.pixi.caches import Caches
+from toolpin.workspace.model import Workspace
 
 SITE = ".pixi/envs/default/lib/python3.12/site-packages"
 SETUP = "import setuptools; setuptools.setup(name='{0}', version='1.0', py_modules=['{0}'])"
@@ -177,6 +180,20 @@ def test_one_more_command_finishes_a_killed_change(with_python, outer_environmen
         assert [one["path"].rpartition("/")[2] for one in problem["files"]] == [mine.name]
         change_to(run)
         project("run", "--frozen", "true")
+
+
+def test_a_package_that_was_linked_before_the_kill_goes_with_its_files(workspace):
+    workspace("install")
+    before = workspace.files()
+    journal.begin(prefix := workspace.root / ".pixi/envs/default", ())
+    workspace("add", "left-pad")
+    opened = Workspace.at(workspace.root)
+    opened.caches, records = Caches(prefix.parent / "cache"), opened.locked(None).conda.values()
+    conda_archives.link(opened.caches, opened.connection, records, prefix)
+    for path, data in zip((workspace.manifest, workspace.lock), before, strict=True):
+        path.write_bytes(data)
+    workspace("run", "true")
+    workspace("verify")
 
 
 def archive_with(members):

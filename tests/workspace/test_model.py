@@ -1,7 +1,6 @@
 """A command reads each file once, and takes its mutexes in their order."""
 
 import json
-import os
 import subprocess
 import sys
 from collections import Counter
@@ -46,9 +45,8 @@ sys.exit(code) if code else __import__("os")._exit(0)
     "command",
     ["add left-pad", "update", "init --torch 2.5", "lock", "info", "install", "verify --repair"],
 )
-def test_a_command(workspace, pixi, outer_environment, command):
-    variables = outer_environment | workspace.variables | {"TOOLPIN_PIXI": ""}
-    variables["PATH"] = os.pathsep.join([str(pixi.parent), variables["PATH"]])
+def test_a_command(workspace, outer_environment, command):
+    variables = outer_environment | workspace.variables
     done = subprocess.run(
         [sys.executable, "-c", OBSERVED, *command.split(), "--verbose"],
         cwd=workspace.root,

@@ -17,6 +17,7 @@ def finish(prefix: Path) -> None:
     tree = Tree(prefix)
     tree.remove(unfinished.leaving)
     claimed = {path for record in conda_meta.records(prefix) for path in record.paths}
+    claimed |= {f"conda-meta/{one.name}" for one in prefix.glob("conda-meta/[!.]*.json")}
     claimed |= {tree.place(path, claimed) for path in claimed}
     for one in distributions.every(prefix):
         # A linked file keeps its old time. pip, and toolpin after uv, write this one at the end.
