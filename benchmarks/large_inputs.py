@@ -17,7 +17,7 @@ from benchmarks.speed.programs import TOOLPIN, table
 USUAL = 250
 """Packages. A CUDA workspace with a large project has about as many."""
 READ_PROJECT = """import sys; from pathlib import Path
-from toolpin.formats.projects import read_project
+from toolpin.exchange.projects import read_project
 path = Path(sys.argv[1]); read_project(path, path.read_bytes(), path.parent, path.parent)"""
 
 

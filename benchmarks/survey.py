@@ -26,12 +26,12 @@ from pathlib import Path
 from typing import Any
 
 from toolpin import folders
-from toolpin.host.detect import conda_platform
-from toolpin.network.repodata import Channels
-from toolpin.pixi.caches import Caches
-from toolpin.resolver.search import Resolver
-from toolpin.toolchain import torch_wheels
+from toolpin.lock.choose.search import Resolver
+from toolpin.system.detect import conda_platform
+from toolpin.system.network.repodata import Channels
+from toolpin.toolchain.pypi import torch_wheels
 from toolpin.toolchain.versions import major, minor, release
+from toolpin.tools.caches import Caches
 from toolpin.workspace.model import Workspace
 
 OLDEST = "1.13"

@@ -14,8 +14,8 @@ from support.channel import Channel, Package, basics, cuda, gcc, standard_packag
 from support.server import serve
 
 from toolpin import folders
-from toolpin.mutex import Mutex
-from toolpin.resolver.sources.conda import CUDA_EXTRAS, TOOL_EXTRAS
+from toolpin.system.mutex import Mutex
+from toolpin.toolchain.sources.conda import CUDA_EXTRAS, TOOL_EXTRAS
 from toolpin.workspace.model import Workspace
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

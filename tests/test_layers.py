@@ -11,12 +11,10 @@ import pytest
 ROOT = Path(__file__).parents[1]
 # Top to bottom. The modules directly in `toolpin/` come last, except for the entry point.
 LAYERS = [
-    *("__main__", "cli", "containers", "pack", "ci", "kernels", "verify", "formats"),
-    *("environment", "diagnose"),
-    *("locking", "pypi", "install", "extensions", "activation", "workspace"),
-    *("pixi", "lockfile", "manifest", "resolver", "network", "host", "toolchain"),
+    *("__main__", "cli", "commands", "diagnose", "exchange", "lock", "install", "build"),
+    *("workspace", "tools", "documents", "system", "toolchain"),
 ]
-RUN_INSIDE = ("toolpin.host.interpreter_probe",)
+RUN_INSIDE = ("toolpin.system.interpreter_probe",)
 
 
 def name_of(path):
@@ -56,7 +54,7 @@ def test_no_layer_imports_one_above_it(tool):
         layer = f"{module}.".split(".")[1]
         return LAYERS.index(layer) if layer in LAYERS else len(LAYERS)
 
-    assert {path.parent.name for path in ROOT.glob("toolpin/*/__init__.py")} <= set(LAYERS)
+    assert {path.parent.name for path in ROOT.glob("toolpin/*/__init__.py")} == set(LAYERS[1:])
     pairs = [(name, one) for name in tool for one in tool[name] if top(one) == "toolpin"]
     assert [(name, one) for name, one in pairs if depth(one) < depth(name)] == []
 
@@ -80,7 +78,7 @@ def test_recipes_import_nothing_from_toolpin():
 
 
 def test_only_the_command_line_looks_at_the_working_folder():
-    entry = ("toolpin.cli", "toolpin.run_cache", "toolpin.extensions.launcher.", *RUN_INSIDE)
+    entry = ("toolpin.cli", "toolpin.run_cache", "toolpin.build.launcher.", *RUN_INSIDE)
     entry += ("toolpin.__main__",)
     paths = [path for path in ROOT.glob("toolpin/**/*.py") if not name_of(path).startswith(entry)]
     pattern = re.compile(r"\b(getcwd|chdir|Path\.cwd)\(|^\s*global \w+$", re.MULTILINE)

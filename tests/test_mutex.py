@@ -9,9 +9,9 @@ import sys
 
 import pytest
 
-from toolpin import holders
 from toolpin.errors import ToolpinError
-from toolpin.mutex import Mutex
+from toolpin.system import holders
+from toolpin.system.mutex import Mutex
 
 NO_FLOCK = """
 import errno, fcntl
@@ -20,14 +20,14 @@ fcntl.flock = refuse
 """
 HOLD = """
 import sys, pathlib
-from toolpin.mutex import Mutex
+from toolpin.system.mutex import Mutex
 with Mutex.CACHE.at(pathlib.Path(sys.argv[1]), shared=len(sys.argv) > 2):
     print(flush=True)
     input()
 """
 COUNT = """
 import sys, pathlib, time
-from toolpin.mutex import Mutex
+from toolpin.system.mutex import Mutex
 path = pathlib.Path(sys.argv[1])
 for _ in range(10):
     with Mutex.CACHE.at(path.with_name("mutex")):

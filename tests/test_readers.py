@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 
 from toolpin.diagnose.explain import explain
 from toolpin.errors import ToolpinError
-from toolpin.formats.projects import read_project
-from toolpin.host import elf
-from toolpin.pack import archive
+from toolpin.exchange import pack_archive
+from toolpin.exchange.projects import read_project
+from toolpin.system import elf
 from toolpin.toolchain.arch import Arch, arch_list, merge_archs, parse_archs
 from toolpin.toolchain.request import parse_request
 
@@ -145,17 +145,17 @@ JSON = st.recursive(
     ),
     max_leaves=4,
 )
-INDEX = json.loads(archive.Index("linux-64", "pixi.toml", {"default": []}, {}).encode())
+INDEX = json.loads(pack_archive.Index("linux-64", "pixi.toml", {"default": []}, {}).encode())
 
 
 @given(st.dictionaries(st.sampled_from([*INDEX]), JSON, max_size=2))
 def test_a_pack_index_is_usable_or_refused(scratch, changes):
     with tarfile.open(scratch, "w") as tar:
-        member = tarfile.TarInfo(archive.INDEX)
+        member = tarfile.TarInfo(pack_archive.INDEX)
         member.size = len(data := json.dumps(INDEX | changes).encode())
         tar.addfile(member, io.BytesIO(data))
     try:
-        with archive.opened(scratch) as reader:
+        with pack_archive.opened(scratch) as reader:
             assert "packages" in reader.index.summary()
     except ToolpinError:
         assert changes

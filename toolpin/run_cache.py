@@ -1,8 +1,8 @@
 """Repeating `toolpin run` or `toolpin exec` from a cached activation.
 
 An entry lists everything that the activation depended on, and is used only while all of that is
-unchanged. `activation/run_cache.py` writes it. A Python import would cost more than the work
-itself, so this module imports only built-in modules, `os`, and the small `zlib`.
+unchanged. `run_cache_writer.py` writes it. A Python import would cost more than the work itself,
+so this module imports only built-in modules, `os`, and the small `zlib`.
 """
 
 import _signal  # type: ignore[import-not-found]

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from benchmarks.speed import building, locking, starting
 from benchmarks.speed.programs import TOOLPIN, output_of
-from toolpin.environment.ensure import ensure
+from toolpin.commands.ensure import ensure
 from toolpin.workspace.lock_mode import LockMode
 from toolpin.workspace.model import Workspace
 

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from benchmarks.speed.programs import TOOLPIN, output_of, table
-from toolpin.activation.environment import Environment
+from toolpin.workspace.environment import Environment
 
 LEAST_SPEED_UP = 8
 _DEEPSPEED_NEEDS = "einops hjson msgpack ninja packaging psutil py-cpuinfo pydantic tqdm"

@@ -11,7 +11,7 @@ import pytest
 from support.doctor import MACHINE, TRIPLET, fetch
 from uv import find_uv_bin
 
-from toolpin.host import detect, elf
+from toolpin.system import detect, elf
 
 pytestmark = [pytest.mark.e2e, pytest.mark.xdist_group("exec")]
 

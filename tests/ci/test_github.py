@@ -15,7 +15,7 @@ from support.doctor import Activated, fetch
 from support.server import serve
 from support.workflow import Runner
 
-from toolpin.ci import own_source
+from toolpin.exchange import own_source
 
 ODD = 'my "gpu": it\'s ${{ github.sha }} `id` #1 <spec> é'
 SOURCE = "git+https://example.org/toolpin@0123abc"

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from support.doctor import doctor, script
 
-from toolpin.host import process
+from toolpin.system import process
 
 
 @pytest.fixture

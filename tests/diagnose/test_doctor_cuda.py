@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from support.doctor import MACHINE, TRIPLET, Activated, doctor, driver, fetch, script
 
-from toolpin.host import detect
+from toolpin.system import detect
 
 pytestmark = pytest.mark.e2e
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from toolpin.diagnose import causes
 from toolpin.diagnose.explain import explain, text
-from toolpin.diagnose.explain.catalog import signatures
+from toolpin.diagnose.explain.signatures import signatures
 
 ROOT = Path(__file__).parents[2]
 LOGS = sorted((ROOT / "tests" / "data" / "logs").glob("*/*.log"))

@@ -12,7 +12,7 @@ import pytest
 from support.doctor import fetch
 from uv import find_uv_bin
 
-from toolpin.pixi.caches import Caches
+from toolpin.tools.caches import Caches
 
 pytestmark = [pytest.mark.e2e, pytest.mark.xdist_group("installers")]
 
@@ -109,7 +109,7 @@ def test_the_oldest_python_imports_every_module_and_unpacks_sources(sources, tmp
         for found in pkgutil.walk_packages(toolpin.__path__, "toolpin."):
             if not any(part in found.name for part in ("recipes", ".inside.", "_probe")):
                 importlib.import_module(found.name)
-        toolpin.extensions.sources.unpack(*map(pathlib.Path, sys.argv[1:]))
+        toolpin.build.packages.sources.unpack(*map(pathlib.Path, sys.argv[1:]))
     """
     run(python, "-Ic", code, sources["sdist"], tmp_path / "unpacked")
     assert (tmp_path / "unpacked" / "pyproject.toml").is_file()

@@ -18,7 +18,7 @@ from pathlib import Path
 import pytest
 from support import sources
 
-from toolpin.host import elf
+from toolpin.system import elf
 
 pytestmark = [pytest.mark.e2e, pytest.mark.xdist_group("source-builds")]
 

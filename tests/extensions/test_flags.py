@@ -1,8 +1,8 @@
 import pytest
 
-from toolpin.extensions import failure, progress
-from toolpin.extensions.launcher import flags
-from toolpin.extensions.launcher.settings import Report
+from toolpin.build.launcher import flags
+from toolpin.build.launcher.settings import Report
+from toolpin.build.packages import failure, progress
 from toolpin.toolchain.arch import parse_archs
 
 

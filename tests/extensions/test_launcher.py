@@ -8,11 +8,11 @@ import pytest
 from support import sources
 from support.doctor import Activated
 
+from toolpin.build.launcher import scripts
+from toolpin.build.launcher.settings import Report, Settings, Standing
+from toolpin.build.packages import relocation
 from toolpin.errors import ToolpinError
-from toolpin.extensions import relocation
-from toolpin.extensions.launcher import scripts
-from toolpin.extensions.launcher.settings import Report, Settings, Standing
-from toolpin.host import elf
+from toolpin.system import elf
 
 pytestmark = pytest.mark.e2e
 

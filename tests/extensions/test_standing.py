@@ -2,8 +2,8 @@
 
 import pytest
 
-from toolpin.extensions.launcher import standing
-from toolpin.extensions.launcher.settings import Settings, Standing
+from toolpin.build.launcher import standing
+from toolpin.build.launcher.settings import Settings, Standing
 
 KNOWN = Standing([], ["/usr/include"], [], [], "specs", {"natten": {"keep_archs": True}})
 SETTINGS = Settings({}, "9.0", 17, [], [], 1, 1, None, {}, "", "/cache/env", 0, KNOWN)

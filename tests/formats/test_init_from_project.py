@@ -5,7 +5,7 @@ import json
 import pytest
 from support.channel import Channel, Package, standard_packages
 
-from toolpin.formats import projects
+from toolpin.exchange import projects
 
 ENVIRONMENT = """\
 channels: [pytorch, nvidia, defaults]

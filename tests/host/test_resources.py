@@ -1,7 +1,7 @@
 import pytest
 from support import sources
 
-from toolpin.host import resources
+from toolpin.system import resources
 
 GIB = 2**30
 

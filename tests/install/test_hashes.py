@@ -7,9 +7,9 @@ import pytest
 from support.locks import WRONG_MD5, WRONG_SHA256, rehashed
 from support.server import serve
 
+from toolpin.documents.lockfile.model import Lock
 from toolpin.errors import ToolpinError
-from toolpin.install import pypi_files
-from toolpin.lockfile.model import Lock
+from toolpin.workspace import pypi_files
 
 
 def test_an_md5_counts_where_the_lock_has_nothing_better(workspace, tmp_path):

@@ -18,8 +18,8 @@ from support.index import publish, sdist, wheel
 from support.server import serve
 
 from toolpin import files
-from toolpin.pixi import conda_archives, journal
-from toolpin.pixi.caches import Caches
+from toolpin.tools import conda_archives, journal
+from toolpin.tools.caches import Caches
 from toolpin.workspace.model import Workspace
 
 SITE = ".pixi/envs/default/lib/python3.12/site-packages"

@@ -3,9 +3,9 @@ import json
 
 import pytest
 
-from toolpin.activation import install_record
-from toolpin.activation.environment import Environment
-from toolpin.kernels.catalog import Catalog
+from toolpin.build.recipes.known_recipes import KnownRecipes
+from toolpin.workspace import install_record
+from toolpin.workspace.environment import Environment
 from toolpin.workspace.model import Workspace
 
 
@@ -34,8 +34,8 @@ class Sandbox:
         return self.write(f"{name}/{file}", source, built_in)
 
     @property
-    def catalog(self):
-        return Catalog(self.root, self.built_in)
+    def available(self):
+        return KnownRecipes(self.root, self.built_in)
 
     def environment(self, real):
         """The compilers of `real`, with a site-packages and a state folder of this sandbox's."""

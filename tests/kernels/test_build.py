@@ -14,13 +14,13 @@ from dataclasses import replace
 
 import pytest
 
+from toolpin.build.recipes import libraries
+from toolpin.build.recipes.build import build
+from toolpin.build.recipes.built_kernels import remove_if_stale
+from toolpin.build.recipes.ninja import BuildFolder
+from toolpin.build.recipes.package import write_wheel
 from toolpin.errors import ToolpinError
-from toolpin.host import resources
-from toolpin.install.built_kernels import remove_if_stale
-from toolpin.kernels import libraries
-from toolpin.kernels.build import build
-from toolpin.kernels.ninja import BuildFolder
-from toolpin.kernels.package import write_wheel
+from toolpin.system import resources
 from toolpin.toolchain.arch import parse_archs
 
 pytestmark = pytest.mark.e2e
@@ -62,7 +62,7 @@ def readelf(environment, *arguments):
 
 
 def run(sandbox, environment, *names, **options):
-    return build(environment, names, sandbox.catalog, **options)
+    return build(environment, names, sandbox.available, **options)
 
 
 def from_ccache(sandbox, environment, **options):
@@ -337,7 +337,7 @@ def test_a_new_toolchain_rebuilds_and_removes_the_old_work_even_if_it_fails(sand
 def test_builds_at_once_compile_once(sandbox, cpu):
     sandbox.recipe("mine", returning(7))
     with multiprocessing.get_context("fork").Pool(8) as pool:
-        builds = [pool.apply_async(build, (cpu, [], sandbox.catalog)) for _ in range(8)]
+        builds = [pool.apply_async(build, (cpu, [], sandbox.available)) for _ in range(8)]
         assert sorted(len(each.get().compiled) for each in builds) == [0] * 7 + [1]
     assert answer(cpu) == 7
 
@@ -390,7 +390,7 @@ def test_cuda_wheels_are_identical_across_paths_and_follow_the_architecture(
         (environment.prefix / "include/installed.h").write_text("const char* header = __FILE__;")
         each.recipe("mine", KERNEL, file="a $b/k $c.cu", sources=["a $b/k $c.cu", "host.cpp"])
         each.write("mine/host.cpp", returning("CUDART_VERSION", "#include <cuda_runtime_api.h>"))
-        result = build(environment, [], each.catalog, rebuild=True)
+        result = build(environment, [], each.available, rebuild=True)
         assert result.compiled == ["mine"]
         wheels.append(write_wheel(result.contents, tmp_path).read_bytes())
     assert wheels[0] == wheels[1]

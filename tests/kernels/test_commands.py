@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from toolpin.install import built_kernels
+from toolpin.build.recipes import built_kernels
 
 pytestmark = pytest.mark.e2e
 

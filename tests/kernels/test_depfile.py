@@ -1,4 +1,4 @@
-from toolpin.extensions.launcher import depfile
+from toolpin.build.launcher import depfile
 
 
 def test_every_rule_is_read_and_unescaped():

@@ -1,7 +1,7 @@
 import pytest
 
+from toolpin.build.recipes.known_recipes import KnownRecipes, built_in_folder
 from toolpin.errors import ToolpinError, UsageError
-from toolpin.kernels.catalog import Catalog, built_in_folder
 from toolpin.toolchain.model import Toolchain
 
 CUDA = Toolchain(nvcc="12.9.86")
@@ -26,7 +26,7 @@ def test_every_key_is_read(sandbox):
         openmp=True,
         requires=["other"],
     )
-    recipe = sandbox.catalog.recipe("mine")
+    recipe = sandbox.available.recipe("mine")
     assert (recipe.name, recipe.description, recipe.device) == ("mine", "Adds", "cuda")
     assert (recipe.sources, recipe.include_dirs) == ((source,), (recipe.folder / "inc",))
     assert recipe.cxx_flags + recipe.nvcc_flags == ("-DA=a b", "--use_fast_math")
@@ -37,7 +37,7 @@ def test_a_file_saved_on_windows_reads_the_same(sandbox):
     sandbox.recipe("mine")
     text = VALID + 'description = "Café"\n'
     sandbox.write("mine/recipe.toml", text.replace("\n", "\r\n").encode("utf-8-sig"))
-    assert sandbox.catalog.recipe("mine").description == "Café"
+    assert sandbox.available.recipe("mine").description == "Café"
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,7 @@ def test_a_mistake_is_named_with_its_file(sandbox, text, message, hint):
     sandbox.recipe("mine")
     file = sandbox.write("mine/recipe.toml", text)
     with pytest.raises(ToolpinError) as caught:
-        sandbox.catalog.choose(["mine"], CUDA)
+        sandbox.available.choose(["mine"], CUDA)
     assert str(file) in caught.value.message
     assert message in caught.value.message
     assert hint in caught.value.hint
@@ -82,7 +82,7 @@ def test_a_mistake_is_named_with_its_file(sandbox, text, message, hint):
 def test_a_name_that_cannot_be_imported_is_refused(sandbox, name):
     sandbox.recipe(name)
     with pytest.raises(ToolpinError, match="cannot be a recipe"):
-        sandbox.catalog.choose([], CUDA)
+        sandbox.available.choose([], CUDA)
 
 
 def test_requirements_come_first_and_once(sandbox):
@@ -90,25 +90,25 @@ def test_requirements_come_first_and_once(sandbox):
     sandbox.recipe("b", requires=["c"])
     sandbox.recipe("c", built_in=True)
     sandbox.recipe("unrelated", format=99)
-    assert names(sandbox.catalog.choose(["a", "b", "a"], CUDA)) == ["c", "b", "a"]
+    assert names(sandbox.available.choose(["a", "b", "a"], CUDA)) == ["c", "b", "a"]
 
 
 def test_an_optional_recipe_is_built_where_it_can_be(sandbox):
     sandbox.recipe("gpu", file="k.cu")
     sandbox.recipe("host", optional=["gpu"])
     sandbox.recipe("top", optional=["host"])
-    assert names(sandbox.catalog.choose(["top"], CUDA)) == ["top", "host", "gpu"]
-    assert names(sandbox.catalog.choose(["top"], CPU)) == ["top", "host"]
+    assert names(sandbox.available.choose(["top"], CUDA)) == ["top", "host", "gpu"]
+    assert names(sandbox.available.choose(["top"], CPU)) == ["top", "host"]
 
 
 def test_without_cuda_its_recipes_are_skipped_unless_named(sandbox):
     sandbox.recipe("host")
     sandbox.recipe("gpu", file="k.cu")
     sandbox.recipe("both", sources=[], requires=["host", "gpu"])
-    choice = sandbox.catalog.choose([], CPU)
+    choice = sandbox.available.choose([], CPU)
     assert (names(choice), choice.skipped) == (["host"], ["both", "gpu"])
     with pytest.raises(ToolpinError, match="`both` needs CUDA"):
-        sandbox.catalog.choose(["host", "both"], CPU)
+        sandbox.available.choose(["host", "both"], CPU)
 
 
 @pytest.mark.parametrize(
@@ -124,7 +124,7 @@ def test_an_unknown_recipe_gets_a_suggestion(sandbox, name, hint):
     sandbox.recipe("softmax")
     sandbox.write("draft/k.cpp", "")
     with pytest.raises(UsageError) as caught:
-        sandbox.catalog.choose([name], CPU)
+        sandbox.available.choose([name], CPU)
     assert hint in caught.value.hint
 
 
@@ -133,12 +133,12 @@ def test_a_copy_in_the_workspace_replaces_the_built_in_recipe_and_finds_its_head
     core = sandbox.write("_core/csrc/core.h", "", built_in=True).parent
     shared = sandbox.write("_include/shared.h", "", built_in=True).parent
     source = sandbox.recipe("adam", include_dirs=["../_core/csrc"])
-    (recipe,) = sandbox.catalog.choose([], CPU).recipes
+    (recipe,) = sandbox.available.choose([], CPU).recipes
     assert recipe.sources == (source,)
-    assert sandbox.catalog.headers(recipe) == [core, shared]
+    assert sandbox.available.headers(recipe) == [core, shared]
 
 
 def test_the_built_in_recipes_are_valid_and_count_once_in_this_repository():
-    found = names(Catalog(built_in_folder().parent).choose([], CUDA))
+    found = names(KnownRecipes(built_in_folder().parent).choose([], CUDA))
     assert {"cpu_adam", "fused_adam"} <= set(found)
     assert len(found) == len(set(found))

@@ -9,8 +9,8 @@ from importlib.metadata import PathDistribution
 
 from packaging.utils import parse_wheel_filename
 
-from toolpin.extensions import wheel_file
-from toolpin.kernels.package import write_wheel
+from toolpin.build import wheel_file
+from toolpin.build.recipes.package import write_wheel
 
 CONTENTS = {"__init__.py": b"", "k/libk.so": b"\x7fELF", 'k/a, "b".py': b"x = 1\n"}
 

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from toolpin.locking.toolchains import choose
-from toolpin.manifest import catalogue, tool_table
-from toolpin.manifest.dependencies import remove
-from toolpin.manifest.draft import Draft
-from toolpin.manifest.model import PYPI, Manifest
+from toolpin.documents.manifest import known_packages, tool_table
+from toolpin.documents.manifest.dependencies import remove
+from toolpin.documents.manifest.draft import Draft
+from toolpin.documents.manifest.model import PYPI, Manifest
+from toolpin.lock.choose import choice
 from toolpin.toolchain.request import parse_request
 
 REQUEST = parse_request({"platform": "linux-64"})
@@ -21,13 +21,15 @@ def torch_of(manifest):
 def test_a_framework_limits_torch_and_sets_its_variables(channel, opened):
     manifest = Draft(opened.manifest)
     manifest.extend(["workspace", "channels"], [channel.url])
-    choose.pin(opened, manifest, "default", REQUEST, frameworks=[catalogue.framework("ColossalAI")])
+    choice.pin(
+        opened, manifest, "default", REQUEST, frameworks=[known_packages.framework("ColossalAI")]
+    )
     feature = manifest.feature("toolchain")
     assert feature[PYPI] == {"colossalai": ">=0.5"}
     assert torch_of(manifest) == "==2.5.1"
     assert feature["target"]["linux-64"]["activation"]["env"]["FORCE_CUDA"] == "1"
 
-    choose.pin(opened, manifest, "default", parse_request({"cpu": True}).over(REQUEST))
+    choice.pin(opened, manifest, "default", parse_request({"cpu": True}).over(REQUEST))
     assert torch_of(manifest) == "==2.5.1"
     assert "FORCE_CUDA" not in manifest.text
     remove(manifest, "default", ["colossalai"], False)
@@ -49,7 +51,7 @@ def test_a_pyprojects_own_torch_requirement_counts(channel, opened, lines, torch
     text = f'[project]\nname = "a"\ndependencies = {json.dumps(lines)}\n'
     text += f'[tool.pixi.workspace]\nchannels = ["{channel.url}"]\nplatforms = []\n'
     manifest = Draft(Manifest(opened.root / "pyproject.toml", text))
-    choose.pin(opened, manifest, "default", REQUEST)
+    choice.pin(opened, manifest, "default", REQUEST)
     assert torch_of(manifest) == f"=={torch}"
 
 

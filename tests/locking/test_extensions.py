@@ -10,8 +10,8 @@ from support.index import publish, sdist, wheel
 from support.server import serve
 from support.wheels import follow, from_pypi, toolchain
 
-from toolpin.extensions import switches
-from toolpin.manifest import catalogue
+from toolpin.build.packages import switches
+from toolpin.documents.manifest import known_packages
 from toolpin.toolchain.model import Toolchain
 
 UNREADABLE = {"setup.py": "import torch\nfrom setuptools import setup\nsetup(**torch.secret)\n"}
@@ -81,7 +81,7 @@ def test_sageattention_is_locked_only_for_what_its_script_can_build(project, sta
     project.variables |= {
         "GIT_CONFIG_COUNT": "1",
         "GIT_CONFIG_KEY_0": f"url.{stand_in.as_uri()}.insteadOf",
-        "GIT_CONFIG_VALUE_0": catalogue.built_in()["sageattention"].git,
+        "GIT_CONFIG_VALUE_0": known_packages.built_in()["sageattention"].git,
     }
     start("--gpu", "b200")
     assert "and the target has 10.0" in project.refuses("add", "sageattention")
@@ -95,7 +95,7 @@ def test_sageattention_is_locked_only_for_what_its_script_can_build(project, sta
 
 
 def test_mamba_is_told_to_build_its_cuda_code():
-    chosen = switches.of_all(catalogue.built_in(), Toolchain(nvcc="12.9"))
+    chosen = switches.of_all(known_packages.built_in(), Toolchain(nvcc="12.9"))
     assert chosen["MAMBA_KEEP_CUDA_BUILD"] == "TRUE"
 
 
@@ -118,7 +118,7 @@ def test_apex_is_nvidias_and_locking_it_installs_nothing(project, start, tmp_pat
     project.variables |= {
         "GIT_CONFIG_COUNT": "1",
         "GIT_CONFIG_KEY_0": f"url.{stand_in.as_uri()}.insteadOf",
-        "GIT_CONFIG_VALUE_0": catalogue.built_in()["apex"].git,
+        "GIT_CONFIG_VALUE_0": known_packages.built_in()["apex"].git,
     }
     start("--gpu", "h100")
     sources.set_entry(project, "apex", 'tag = "stand-in"\nrequires = ["packaging"]')
@@ -150,6 +150,9 @@ def test_a_wrong_entry_is_named(workspace, entry, said):
 
 
 def test_the_manual_has_every_entry_and_every_key():
-    for page, names in (("extensions", catalogue.KEYS), ("compatibility", catalogue.built_in())):
+    for page, names in (
+        ("extensions", known_packages.KEYS),
+        ("compatibility", known_packages.built_in()),
+    ):
         text = (Path(__file__).parents[2] / "docs" / f"{page}.md").read_text()
         assert {*names} <= set(re.findall(r"`([\w-]+)`", text))

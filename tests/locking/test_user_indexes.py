@@ -10,7 +10,7 @@ from support.server import serve
 from support.wheels import from_pypi
 
 from toolpin import toml
-from toolpin.pixi.run import default_index
+from toolpin.tools.pixi.run import default_index
 from toolpin.workspace.model import Workspace
 
 TOKEN = "madeup0123456789"

@@ -5,8 +5,8 @@ import os
 import pytest
 
 from toolpin.errors import ToolpinError
-from toolpin.pixi.uv import user_settings
-from toolpin.pixi.uv.user_indexes import UserIndexes
+from toolpin.tools.uv import user_settings
+from toolpin.tools.uv.user_indexes import UserIndexes
 
 A, B, C = (f"https://example.org/{name}" for name in "abc")
 PIP, UV = f"[global]\nindex-url = {A}\n", f'index-url = "{A}"\n'

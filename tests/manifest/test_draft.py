@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from toolpin import toml
-from toolpin.manifest import dependencies
-from toolpin.manifest.draft import Draft
-from toolpin.manifest.model import Manifest
+from toolpin.documents.manifest import dependencies
+from toolpin.documents.manifest.draft import Draft
+from toolpin.documents.manifest.model import Manifest
 
 LAYOUTS = [
     "# mine\n",

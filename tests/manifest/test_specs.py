@@ -1,13 +1,13 @@
 import pytest
 from support.projects import read_project
 
+from toolpin.documents.manifest.dependencies import add
+from toolpin.documents.manifest.draft import Draft
+from toolpin.documents.manifest.model import PYPI, Manifest
+from toolpin.documents.manifest.specs import conda_entry, pypi_entry
 from toolpin.errors import UsageError
-from toolpin.formats.projects.to_manifest import carry_over
-from toolpin.locking import solve
-from toolpin.manifest.dependencies import add
-from toolpin.manifest.draft import Draft
-from toolpin.manifest.model import PYPI, Manifest
-from toolpin.manifest.specs import conda_entry, pypi_entry
+from toolpin.exchange.projects.to_manifest import carry_over
+from toolpin.lock import solve
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import trustme
 from support.server import serve
 
 from toolpin.errors import ToolpinError
-from toolpin.network.download import Download, fetch
+from toolpin.system.network.download import Download, fetch
 
 
 def test_several_failed_downloads_are_one_failure(tmp_path, caplog, opened):
@@ -71,7 +71,7 @@ def test_the_hint_for_an_untrusted_certificate_works(tmp_path, download, monkeyp
 
 @pytest.mark.parametrize(("status", "attempts"), [(429, 12), (503, 5), (500, 3), (404, 1)])
 def test_a_busy_server_gets_more_attempts(tmp_path, download, monkeypatch, status, attempts):
-    monkeypatch.setattr("toolpin.network.download._LONGEST_PAUSE", 0)
+    monkeypatch.setattr("toolpin.system.network.download._LONGEST_PAUSE", 0)
     with serve(tmp_path, lambda request: next(faults, None)) as server:
         faults = iter([status] * attempts)
         with pytest.raises(ToolpinError, match=str(status)):

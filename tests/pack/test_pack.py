@@ -161,8 +161,8 @@ def test_the_run_after_a_kill_succeeds(bare, packed, outer_environment, sign):
 
 
 def test_space_is_checked_first(packed, tmp_path, monkeypatch):
+    from toolpin.commands.pack.unpacking import unpack
     from toolpin.errors import ToolpinError
-    from toolpin.pack.unpacking import unpack
 
     nearly_full = shutil.disk_usage(tmp_path)._replace(free=2**20)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: nearly_full)

@@ -9,7 +9,7 @@ from support.index import publish, wheel
 from support.locks import ROW, as_newer_pixi_saves, installed, locked, stems
 from support.server import serve
 
-from toolpin.lockfile.model import Lock
+from toolpin.documents.lockfile.model import Lock
 
 
 @pytest.fixture

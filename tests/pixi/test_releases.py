@@ -11,12 +11,12 @@ import pytest
 from support.channel import Channel, Package, standard_packages
 
 from toolpin import files
-from toolpin.locking.toolchains import choose
-from toolpin.manifest.draft import Draft
-from toolpin.manifest.model import Manifest
-from toolpin.pixi import name_map
-from toolpin.pixi.releases import TESTED, Need
+from toolpin.documents import name_map
+from toolpin.documents.manifest.draft import Draft
+from toolpin.documents.manifest.model import Manifest
+from toolpin.lock.choose import choice
 from toolpin.toolchain.request import parse_request
+from toolpin.tools.pixi.releases import TESTED, Need
 
 TABLE = '{ name = "gpu", platform = "linux-64", cuda = "12" }'
 HEAD = '[workspace]\nchannels = []\nplatforms = ["linux-64"]\n'
@@ -156,7 +156,7 @@ def test_a_toolchain_takes_a_platform_in_place_of_system_requirements(opened, ch
     draft = Draft(Manifest(opened.manifest_path, text))
 
     def platforms(**flags):
-        choose.pin(opened, draft, "default", parse_request({"platform": ["linux-64"], **flags}))
+        choice.pin(opened, draft, "default", parse_request({"platform": ["linux-64"], **flags}))
         assert "system-requirements" not in draft.text
         return [(p.name, p.virtual) for p in manifest(draft.text).platforms_of(["toolchain"])]
 

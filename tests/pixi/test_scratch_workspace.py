@@ -2,8 +2,8 @@
 
 import pytest
 
-from toolpin.manifest.model import Manifest
-from toolpin.pixi import scratch_workspace
+from toolpin.documents.manifest.model import Manifest
+from toolpin.tools.pixi import scratch_workspace
 
 
 def test_a_local_wheel_is_locked_by_its_path_in_the_workspace(tmp_path):

@@ -6,8 +6,8 @@ import pytest
 from support.index import publish, wheel
 from support.server import serve
 
-from toolpin.pixi.uv.model import Metadata, Query
-from toolpin.pixi.uv.run import Uv
+from toolpin.tools.uv.model import Metadata, Query
+from toolpin.tools.uv.run import Uv
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,7 @@ import pytest
 from support.index import wheel
 from support.wheels import LINUX, follow, from_pypi, toolchain
 
-from toolpin.pypi import local_version
-from toolpin.toolchain import torch_wheels
+from toolpin.toolchain.pypi import local_version, torch_wheels
 
 
 def test_an_old_abi_wheel_is_refused_beside_condas_torch(with_pypi):

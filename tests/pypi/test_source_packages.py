@@ -7,7 +7,7 @@ from support.index import publish, sdist, wheel
 from support.server import serve
 from support.wheels import follow, from_pypi, toolchain
 
-from toolpin.pypi import metadata
+from toolpin.lock.pypi import metadata
 
 SETUP = """import torch
 from setuptools import setup

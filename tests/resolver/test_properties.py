@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from support import channel as fake
 
 from toolpin.errors import ToolpinError
-from toolpin.network.repodata import Channels, Unsolvable
-from toolpin.resolver import pins, reasons
-from toolpin.resolver.search import Resolver
-from toolpin.toolchain import facts, packages, rules
+from toolpin.lock.choose import reasons
+from toolpin.lock.choose.search import Resolver
+from toolpin.system.network.repodata import Channels, Unsolvable
+from toolpin.toolchain import facts, packages, pins, rules
 from toolpin.toolchain.model import Toolchain
 from toolpin.toolchain.request import parse_request
 from toolpin.toolchain.versions import release, satisfies

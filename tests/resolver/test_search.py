@@ -7,9 +7,9 @@ import tomlkit
 from support import channel as fake
 
 from toolpin.errors import ToolpinError
-from toolpin.network.repodata import Channels
-from toolpin.resolver import reasons
-from toolpin.resolver.search import Resolver
+from toolpin.lock.choose import reasons
+from toolpin.lock.choose.search import Resolver
+from toolpin.system.network.repodata import Channels
 from toolpin.toolchain.request import parse_request
 
 FILES = {

@@ -109,8 +109,8 @@ def _fetch(prefix, specs, only):
 
     import rattler
 
-    from toolpin.host import detect
-    from toolpin.network.repodata import Channels
+    from toolpin.system import detect
+    from toolpin.system.network.repodata import Channels
     from toolpin.workspace.model import Workspace
 
     workspace = Workspace.at(Path(prefix))

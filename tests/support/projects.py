@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from toolpin.formats import projects
-from toolpin.formats.init import GivenFile
+from toolpin.commands.init.steps import GivenFile
+from toolpin.exchange import projects
 
 
 def read_project(path, workspace):

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from support.channel import Channel, Package, standard_packages, torch
 
-from toolpin.kernels.package import write_wheel
-from toolpin.locking.toolchains.target_defaults import with_defaults
-from toolpin.manifest.model import Manifest
+from toolpin.build.recipes.package import write_wheel
+from toolpin.documents.manifest.model import Manifest
+from toolpin.lock.choose.target_defaults import with_defaults
 from toolpin.toolchain import facts, paths, rules
 from toolpin.toolchain.arch import parse_archs
 from toolpin.toolchain.model import Target, Toolchain

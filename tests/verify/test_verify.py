@@ -19,7 +19,7 @@ from support.channel import Channel, Package, standard_packages
 from support.server import serve
 
 from toolpin import files
-from toolpin.resolver.sources.conda import CUDA_EXTRAS, TOOL_EXTRAS
+from toolpin.toolchain.sources.conda import CUDA_EXTRAS, TOOL_EXTRAS
 
 pytestmark = pytest.mark.xdist_group("verify")
 

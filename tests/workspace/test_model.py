@@ -7,14 +7,14 @@ from collections import Counter
 
 import pytest
 
-from toolpin.mutex import Mutex
+from toolpin.system.mutex import Mutex
 
 # The real command, with a note of each parse and of each mutex that it takes inside another.
 OBSERVED = """
 import contextlib, json, sys, rattler, tomlkit
 from toolpin import toml
 from toolpin.cli import execute
-from toolpin.mutex import Mutex
+from toolpin.system.mutex import Mutex
 
 parsed, nested, held = [], [], []
 

@@ -33,10 +33,10 @@ def environments() -> Iterable[str]:
 
 @_completer
 def recipes() -> Iterable[str]:
-    from toolpin.kernels.catalog import Catalog
+    from toolpin.build.recipes.known_recipes import KnownRecipes
 
     workspace = _workspace.nearest()
-    return Catalog(workspace.root if workspace else _workspace.here()).folders
+    return KnownRecipes(workspace.root if workspace else _workspace.here()).folders
 
 
 @_completer
@@ -48,14 +48,14 @@ def gpus() -> Iterable[str]:
 
 @_completer
 def frameworks() -> Iterable[str]:
-    from toolpin.manifest import catalogue
+    from toolpin.documents.manifest import known_packages
 
-    return [one.label for one in catalogue.frameworks()]
+    return [one.label for one in known_packages.frameworks()]
 
 
 @_completer
 def _tasks() -> Iterable[str]:
-    from toolpin.host import detect
+    from toolpin.system import detect
 
     manifest, platform = _workspace.require().manifest, detect.conda_platform()
     return (task for name in manifest.environments for task in manifest.tasks(name, platform))

@@ -39,7 +39,7 @@ def key(kernels: bool, platform: str | None, environment: str | None, as_json: b
 
     It is the same on any machine and in any folder, and needs no install and no network.
     """
-    from toolpin.ci.cache_key import kernels_key, packages_key
+    from toolpin.commands.cache.cache_key import kernels_key, packages_key
 
     locked = (workspace := _workspace.require()).locked(environment, platform)
     text = (kernels_key if kernels else packages_key)(workspace.manifest, locked)
@@ -57,7 +57,7 @@ def directory(kernels: bool, as_json: bool) -> None:
 
     `PIXI_CACHE_DIR` moves it.
     """
-    from toolpin.pixi.caches import Caches
+    from toolpin.tools.caches import Caches
 
     workspace = _workspace.nearest()  # An unpacked workspace has a cache of its own.
     caches = workspace.caches if workspace else Caches.of()
@@ -85,7 +85,7 @@ def clean(dry_run: bool, linked: bool, built: bool, environment: str | None, as_
     pixi, the packages of every environment and all built wheels stay. Installed environments,
     those of other workspaces too, keep working.
     """
-    from toolpin.ci import cache_clean
+    from toolpin.commands.cache import cache_clean
 
     workspace = _workspace.require()
     result = cache_clean.clean(workspace, environment, dry_run=dry_run, linked=linked, built=built)
@@ -129,7 +129,7 @@ def github(spec: str | None, platform: str | None, environment: str | None) -> N
     It restores the cache, installs the lock, runs `doctor`, builds and uploads the wheel, and
     saves the cache. It needs no GPU.
     """
-    from toolpin.ci.github import github_workflow
+    from toolpin.exchange.github import github_workflow
 
     locked = (workspace := _workspace.require()).locked(environment, platform)
     click.echo(github_workflow(workspace.manifest, locked, spec).encode(), nl=False)

@@ -24,15 +24,15 @@ def list_command(platform: str | None, as_json: bool, environment: str | None) -
 
     A package that was built from source also shows the GPU architectures that it has code for.
     """
-    from toolpin.environment import packages
+    from toolpin.commands import contents
 
     locked = (workspace := _workspace.require()).locked(environment, platform)
-    found = packages.listed(workspace, locked)
+    found = contents.listed(workspace, locked)
     if as_json:
         place = {"environment": locked.environment, "platform": locked.platform}
         print_json({**place, "packages": [*map(asdict, found)]})
     else:
-        click.echo("\n".join(packages.table(found)))
+        click.echo("\n".join(contents.table(found)))
 
 
 @click.command(
@@ -52,15 +52,15 @@ def tree_command(
 
     `requested` marks a package that the manifest names, and (*) one that is unfolded further up.
     """
-    from toolpin.environment import packages
+    from toolpin.commands import contents
 
     locked = (workspace := _workspace.require()).locked(environment, platform)
-    trees = packages.Graph(workspace.manifest, locked).trees(name, invert=invert)
+    trees = contents.Graph(workspace.manifest, locked).trees(name, invert=invert)
     if as_json:
         place = {"environment": locked.environment, "platform": locked.platform}
         print_json({**place, "inverted": invert, "packages": trees})
     else:
-        click.echo("\n".join(packages.drawn(trees)))
+        click.echo("\n".join(contents.drawn(trees)))
 
 
 @click.group(
@@ -74,7 +74,7 @@ def env_command() -> None:
 @json_option
 def list_environments(as_json: bool) -> None:
     """List the environments, each with its toolchain."""
-    from toolpin.lockfile.check import toolchain_of, with_toolchains
+    from toolpin.documents.lockfile.check import toolchain_of, with_toolchains
 
     manifest, lock = (workspace := _workspace.require()).manifest, workspace.lock
     parts = reversed(with_toolchains(manifest, lock) if lock else [])
@@ -95,7 +95,7 @@ def remove_environment(name: str) -> None:
 
     Its toolchain, the dependencies that it alone had and its Jupyter kernel go with it.
     """
-    from toolpin.environment.removal import remove
+    from toolpin.commands.env_remove import remove
 
     deleted = remove(_workspace.require(), name)
     console.say(f"Removed `{name}`" + "".join(f", and deleted `{one}`" for one in deleted))

@@ -10,7 +10,7 @@ from toolpin.cli import _workspace
 from toolpin.cli._options import environment_option, example, json_option, print_json
 
 if TYPE_CHECKING:
-    from toolpin.lockfile.changes import Change
+    from toolpin.documents.lockfile.changes import Change
 
 dry_run_option = click.option(
     "-n", "--dry-run", is_flag=True, help="Show the changes, but write no file."
@@ -18,7 +18,7 @@ dry_run_option = click.option(
 
 
 def report(changes: "list[Change]", as_json: bool, dry_run: bool = False) -> None:
-    from toolpin.lockfile.changes import render
+    from toolpin.documents.lockfile.changes import render
 
     if as_json:
         print_json({"changes": [asdict(change) for change in changes]})
@@ -57,10 +57,12 @@ def add_command(
 
     They are added to every environment, or with -e to that one alone.
     """
-    from toolpin.locking import commands
+    from toolpin.commands import dependencies
 
     workspace, here = _workspace.require(), _workspace.here()
-    report(commands.add(workspace, specs, environment, here, pypi=pypi, editable=editable), as_json)
+    report(
+        dependencies.add(workspace, specs, environment, here, pypi=pypi, editable=editable), as_json
+    )
 
 
 @click.command("remove", short_help="Remove dependencies.", epilog=example("toolpin remove pytest"))
@@ -72,9 +74,9 @@ def remove_command(
     names: tuple[str, ...], pypi: bool, as_json: bool, environment: str | None
 ) -> None:
     """Take dependencies out of the manifest and the lock."""
-    from toolpin.locking import commands
+    from toolpin.commands import dependencies
 
-    report(commands.remove(_workspace.require(), names, environment, pypi), as_json)
+    report(dependencies.remove(_workspace.require(), names, environment, pypi), as_json)
 
 
 @click.command(
@@ -93,9 +95,9 @@ def update_command(
 
     With no names, the toolchain is chosen again too, for the same request and target.
     """
-    from toolpin.locking import commands
+    from toolpin.commands import dependencies
 
-    report(commands.update(_workspace.require(), names, environment, dry_run), as_json, dry_run)
+    report(dependencies.update(_workspace.require(), names, environment, dry_run), as_json, dry_run)
 
 
 @click.command(
@@ -114,13 +116,13 @@ def lock_command(check: bool, dry_run: bool, as_json: bool, environment: str | N
 
     One lock contains every environment, so all of them are covered.
     """
-    from toolpin.locking import commands
+    from toolpin.commands import dependencies
 
     workspace = _workspace.require()
     if not check:
-        report(commands.lock(workspace, environment, dry_run), as_json, dry_run)
+        report(dependencies.lock(workspace, environment, dry_run), as_json, dry_run)
         return
-    commands.check(workspace, environment)
+    dependencies.check(workspace, environment)
     if as_json:
         print_json({"changes": []})
     console.say("The lock satisfies the manifest and the rules")

@@ -127,11 +127,12 @@ def exec_command(
     It needs no workspace, and itself changes nothing in that environment. The compilers go into
     the cache. What they build loads without toolpin.
     """
-    from toolpin.activation import launch, run_cache
-    from toolpin.environment import cmake_folders, for_exec
-    from toolpin.formats.init import channel_name
-    from toolpin.host import interpreter
+    from toolpin.commands import exec
+    from toolpin.commands.init.steps import channel_name
+    from toolpin.diagnose import cmake_folders
+    from toolpin.system import interpreter
     from toolpin.toolchain.refusal import Offer, Refusal
+    from toolpin.workspace.activation import launch, run_cache_writer
 
     here = _workspace.here()
     found = (
@@ -143,7 +144,7 @@ def exec_command(
         raise ToolpinError("there is no Python on `PATH`", hint="name one with `--python`")
     channels = [channel_name(one, here) for one in channel]
     try:
-        active = for_exec.environment(found, request_of(flags, here), channels, offline=offline)
+        active = exec.environment(found, request_of(flags, here), channels, offline=offline)
     except Refusal as refusal:
         pairs = [("--python", python), *(("-c", one) for one in channel)]
         raise Refusal(
@@ -159,9 +160,9 @@ def exec_command(
     has_warned = cmake_folders.warn_of_other_compilers(here, active.prefix)
     # A launcher, such as pyenv's, may choose another Python next time.
     if not has_warned and not console.is_verbose() and os.path.samefile(found, active.paths.python):
-        found_by = [Path(found), *interpreter.looked_at(here), *for_exec.GPU_FILES]
+        found_by = [Path(found), *interpreter.looked_at(here), *exec.GPU_FILES]
         found_by += cmake_folders.caches(here)
-        run_cache.remember(active, here, sys.argv[2 : -len(words)], found_by)
+        run_cache_writer.remember(active, here, sys.argv[2 : -len(words)], found_by)
     launch.run(active, words, "exec")
 
 

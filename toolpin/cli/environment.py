@@ -31,7 +31,7 @@ from toolpin.workspace.lock_mode import LockMode
 @lock_mode_options
 def install_command(environment: str | None, mode: LockMode, skip_local: bool) -> None:
     """Install the locked environment, locking first if the manifest has changed."""
-    from toolpin.environment.ensure import ensure
+    from toolpin.commands.ensure import ensure
 
     installed = ensure(_workspace.require(), environment, mode, force=True, skip_local=skip_local)
     console.say(f"Installed `{installed.name}` in `{installed.prefix}`")
@@ -46,8 +46,8 @@ def install_command(environment: str | None, mode: LockMode, skip_local: bool) -
 @lock_mode_options
 def shell_command(environment: str | None, mode: LockMode, shell: str | None) -> None:
     """Start your shell inside the environment, installing it first if needed."""
-    from toolpin.activation import shells
-    from toolpin.environment.ensure import ensure
+    from toolpin.commands.ensure import ensure
+    from toolpin.workspace.activation import shells
 
     active = ensure(_workspace.require(), environment, mode)
     if shells.is_inside(active):
@@ -76,12 +76,12 @@ def shell_command(environment: str | None, mode: LockMode, shell: str | None) ->
 @lock_mode_options
 def run_command(environment: str | None, mode: LockMode, words: tuple[str, ...]) -> None:
     """Run a program or a pixi task inside the environment, and exit with its code."""
-    from toolpin.activation import launch, run_cache
-    from toolpin.environment.ensure import ensure
+    from toolpin.commands.ensure import ensure
+    from toolpin.workspace.activation import launch, run_cache_writer
 
     active = ensure(_workspace.require(), environment, mode)
     if not console.is_verbose():
-        run_cache.remember(active, _workspace.here(), sys.argv[2 : -len(words)])
+        run_cache_writer.remember(active, _workspace.here(), sys.argv[2 : -len(words)])
     launch.run(active, words)
 
 
@@ -97,8 +97,8 @@ def shell_hook_command(
     environment: str | None, mode: LockMode, shell: str | None, as_json: bool
 ) -> None:
     """Print the shell code that activates the environment in the current shell."""
-    from toolpin.activation import shells
-    from toolpin.environment.ensure import ensure
+    from toolpin.commands.ensure import ensure
+    from toolpin.workspace.activation import shells
 
     active = ensure(_workspace.require(), environment, mode)
     changed, removed = shells.changes(active.variables, os.environ)
@@ -120,7 +120,7 @@ def jupyter_command(environment: str | None, mode: LockMode, remove: bool) -> No
 
     It adds ipykernel if the environment lacks it. Jupyter itself can be anywhere else.
     """
-    from toolpin.environment import jupyter
+    from toolpin.commands import jupyter
 
     workspace = _workspace.require()
     if remove:

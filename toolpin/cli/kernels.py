@@ -49,22 +49,22 @@ def build_command(
     A NAME is a recipe, which becomes `toolpin_kernels.<name>`, or a locked source package. With
     no names, this builds toolpin's own recipes and those in the workspace's `recipes/` folder.
     """
-    from toolpin.environment import extensions
-    from toolpin.environment.ensure import ensure
-    from toolpin.kernels.build import build
-    from toolpin.kernels.catalog import Catalog
-    from toolpin.kernels.package import write_wheel
+    from toolpin.build.recipes.build import build
+    from toolpin.build.recipes.known_recipes import KnownRecipes
+    from toolpin.build.recipes.package import write_wheel
+    from toolpin.commands import build as extensions
+    from toolpin.commands.ensure import ensure
 
     workspace = _workspace.require()
-    catalog = Catalog(workspace.root)
+    available = KnownRecipes(workspace.root)
     if wheel:  # Before a build that may take an hour.
         files.make_folder(wheel)
     packages = extensions.named(
-        workspace, environment, [n for n in recipes if n not in catalog.folders]
+        workspace, environment, [n for n in recipes if n not in available.folders]
     )
     recipes = tuple(name for name in recipes if name not in packages)
     if recipes or not packages:  # A typo is reported before gigabytes are installed.
-        catalog.check(recipes)
+        available.check(recipes)
     if packages:
         names = [*dict.fromkeys(packages.values())]
         for path in extensions.build(
@@ -73,7 +73,7 @@ def build_command(
             click.echo(path)
         if not recipes:
             return
-    result = build(ensure(workspace, environment, mode), recipes, catalog, rebuild=rebuild)
+    result = build(ensure(workspace, environment, mode), recipes, available, rebuild=rebuild)
     for name in result.recipes:
         state = "From the cache:" if name in result.restored else "Up to date:"
         state = "Built" if name in result.compiled else state
@@ -127,10 +127,10 @@ def bench_command(
     limit that memory bandwidth sets. A wrong result exits with 1. Without a GPU, CUDA kernels
     are built but not run.
     """
-    from toolpin.environment.ensure import ensure
-    from toolpin.kernels.bench import run_benchmark, show_report
-    from toolpin.kernels.build import build
-    from toolpin.kernels.catalog import Catalog
+    from toolpin.build.recipes.build import build
+    from toolpin.build.recipes.known_recipes import KnownRecipes
+    from toolpin.commands.bench import run_benchmark, show_report
+    from toolpin.commands.ensure import ensure
 
     arguments = [f"--case={case}" for case in cases]
     switches = {"--quick": quick, "--json": as_json, "--force": force}
@@ -140,9 +140,9 @@ def bench_command(
             arguments.append(f"--{flag}={path if path == '-' else os.path.abspath(path)}")
     if paths["show"] is not None:
         return show_report(arguments)
-    catalog = Catalog((workspace := _workspace.require()).root)
-    catalog.check(recipes)
-    built = build(active := ensure(workspace, environment, mode), recipes, catalog)
+    available = KnownRecipes((workspace := _workspace.require()).root)
+    available.check(recipes)
+    built = build(active := ensure(workspace, environment, mode), recipes, available)
     return run_benchmark(active, [*(recipes or built.recipes), *arguments])
 
 
@@ -163,13 +163,13 @@ def bench_command(
 @environment_option
 def new_command(name: str, kind: str, cpu: bool, environment: str | None) -> None:
     """Write a recipe into the workspace's recipes/, with a reference and a benchmark."""
-    from toolpin.kernels.catalog import Catalog
-    from toolpin.kernels.scaffold import scaffold
-    from toolpin.manifest import tool_table
+    from toolpin.build.recipes.known_recipes import KnownRecipes
+    from toolpin.build.recipes.scaffold import scaffold
+    from toolpin.documents.manifest import tool_table
 
     workspace = _workspace.require()
     manifest, chosen = workspace.manifest, workspace.environment_name(environment)
     request = tool_table.request(manifest, tool_table.require_owner(manifest, chosen))
-    folder = scaffold(Catalog(manifest.root), name, kind, cuda=not (cpu or request.cpu))
+    folder = scaffold(KnownRecipes(manifest.root), name, kind, cuda=not (cpu or request.cpu))
     console.say(f"Wrote `{folder}`")
     console.hint(f"`toolpin bench {name}{workspace.flag_for(chosen)}` builds, checks and times it")

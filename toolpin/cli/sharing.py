@@ -38,14 +38,14 @@ def verify_command(repair: bool, environment: str | None, offline: bool, as_json
 
     Without --repair, nothing is changed and no network is used.
     """
-    from toolpin.verify import commands
-    from toolpin.verify.model import count
+    from toolpin.commands import verify
+    from toolpin.install.verify.model import count
 
     workspace = _workspace.require()
     if repair:
-        report = commands.repair(workspace, environment, offline=offline)
+        report = verify.repair(workspace, environment, offline=offline)
     else:
-        report = commands.verify(workspace, environment)
+        report = verify.verify(workspace, environment)
     if as_json:
         print_json(report.to_json())
     else:
@@ -93,8 +93,8 @@ def diff_command(
     Each is a pixi.lock, a conda-lock.yml, an @EXPLICIT file, a folder with a lock, a git revision,
     or REVISION:PATH. A defaults to HEAD, and B to this workspace's lock.
     """
-    from toolpin.formats.lockfiles.diff import compare
-    from toolpin.lockfile.changes import render
+    from toolpin.documents.lockfile.changes import render
+    from toolpin.exchange.locks.diff import compare
 
     workspace, here = _workspace.nearest(), Path()
     changes = compare(
@@ -136,7 +136,7 @@ def export_command(
     carry. dockerfile and apptainer make an image that has it installed and activated.
     """
     from toolpin import variables
-    from toolpin.formats.lockfiles.export import export
+    from toolpin.exchange.locks.export import export
 
     frozen = frozen or bool(variables.turning_on("frozen"))
     workspace = _workspace.require()
@@ -145,9 +145,9 @@ def export_command(
             raise click.UsageError("`--toolpin` is for a dockerfile or for apptainer")
         click.echo(export(workspace, kind, environment, platform, frozen), nl=False)
         return
-    from toolpin.containers.apptainer import definition
-    from toolpin.containers.dockerfile import dockerfile
-    from toolpin.containers.plan import plan
+    from toolpin.exchange.containers.apptainer import definition
+    from toolpin.exchange.containers.dockerfile import dockerfile
+    from toolpin.exchange.containers.plan import plan
 
     if len(platform) > 1:
         raise click.UsageError("an image is for one platform")
@@ -185,7 +185,7 @@ def pack_command(
     It contains pixi, the locked conda and PyPI packages, the kernels that are built, the manifest
     and lock, activation scripts, `recipes/` and local packages.
     """
-    from toolpin.pack.packing import pack
+    from toolpin.commands.pack.packing import pack
 
     if everything and environment:
         raise click.UsageError("`--all` and `--environment` cannot be combined")
@@ -210,7 +210,7 @@ def unpack_command(file: Path, folder: Path) -> None:
     This needs no network and no pixi. Every package is checked against the lock first. The
     workspace keeps pixi and its package cache in `DIR/.pixi`.
     """
-    from toolpin.pack.unpacking import unpack
+    from toolpin.commands.pack.unpacking import unpack
 
     index = unpack(file, folder)
     console.say(f"Unpacked {index.summary()} into `{folder}`")

@@ -19,8 +19,8 @@ from toolpin.cli._options import (
 from toolpin.errors import UsageError
 
 if TYPE_CHECKING:
-    from toolpin.environment.info import Description
-    from toolpin.formats.init import GivenFile
+    from toolpin.commands.info import Description
+    from toolpin.commands.init.steps import GivenFile
     from toolpin.workspace.model import Workspace
 
 
@@ -83,9 +83,9 @@ def init_command(
 
     In a workspace that has a toolchain, the flags change that part of the request.
     """
-    from toolpin.environment.info import describe
-    from toolpin.formats.init import GivenFile, channel_name, initialise
-    from toolpin.lockfile.check import with_toolchains
+    from toolpin.commands.info import describe
+    from toolpin.commands.init.steps import GivenFile, channel_name, initialise
+    from toolpin.documents.lockfile.check import with_toolchains
     from toolpin.toolchain.refusal import Refusal
     from toolpin.workspace.model import Workspace
 
@@ -97,7 +97,7 @@ def init_command(
     given = GivenFile.read(source, here) if source else None
     is_lock = bool(given and _is_lock(given))
     if given and is_lock:
-        from toolpin.formats.lockfiles import reader, restore
+        from toolpin.exchange.locks import reader, restore
 
         if channels or named or request.attach:
             flag = "--channel" if channels else "--with" if named else "--attach"
@@ -131,13 +131,13 @@ def init_command(
 
 
 def _is_lock(given: "GivenFile") -> bool:
-    from toolpin.formats.lockfiles.reader import format_of
+    from toolpin.exchange.locks.reader import format_of
 
     return format_of(given.path.name, given.data) is not None
 
 
 def _report(workspace: "Workspace", chosen: "Description", *, is_given: bool) -> None:
-    from toolpin.pixi.package_cache import download_size
+    from toolpin.tools.package_cache import download_size
 
     toolchain, request, locked = chosen.toolchain, chosen.request, chosen.locked
     click.echo(chosen.target_lines())
@@ -174,8 +174,8 @@ def _report(workspace: "Workspace", chosen: "Description", *, is_given: bool) ->
 @json_option
 def matrix_command(channel: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """List the toolchains that can be locked for a target, best first. Writes nothing."""
-    from toolpin.formats.init import channel_name
-    from toolpin.locking.toolchains.matrix import lockable
+    from toolpin.commands.init.steps import channel_name
+    from toolpin.lock.choose.matrix import lockable
     from toolpin.toolchain.arch import arch_list
     from toolpin.workspace.model import Workspace
 
@@ -210,12 +210,12 @@ def info_command(environment: str | None, as_json: bool) -> None:
 
     It also names an interpreter for editors and job scripts, which starts Python activated.
     """
-    from toolpin.environment import interpreter
-    from toolpin.environment.info import status
+    from toolpin.commands.info import status
+    from toolpin.workspace.activation import interpreter_script
 
     found = status(workspace := _workspace.require(), environment)
     chosen = found.description
-    python = interpreter.written(workspace, chosen.locked.environment)
+    python = interpreter_script.written(workspace, chosen.locked.environment)
     if as_json:
         print_json({**found.to_json(), "interpreter": python and str(python)})
         return

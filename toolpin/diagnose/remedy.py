@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from toolpin.diagnose import causes
-from toolpin.host import cuda_toolkit
-from toolpin.manifest import catalogue
-from toolpin.toolchain import packages, rules, torch_wheels
+from toolpin.documents.manifest import known_packages
+from toolpin.system import cuda_toolkit
+from toolpin.toolchain import packages, rules
 from toolpin.toolchain.model import WHEEL_TORCH, Target, Toolchain, TorchBuild
+from toolpin.toolchain.pypi import torch_wheels
 from toolpin.toolchain.request import PORTABLE_GLIBC, Request
 from toolpin.toolchain.rules import Finding
 from toolpin.toolchain.versions import major, minor, release
@@ -147,7 +148,7 @@ def _comes_with_torch(package: str) -> bool:
 
 def _source_of(package: str) -> str:
     """A requirement as a word of a command. A name in the catalogue gets its true source."""
-    entry = catalogue.find(catalogue.built_in(), package.partition("==")[0])
+    entry = known_packages.find(known_packages.built_in(), package.partition("==")[0])
     if "/" in package or not entry or not entry.git:
         return shlex.quote(package)
     place = entry.place(package.partition("==")[2])

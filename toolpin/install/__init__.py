@@ -1,1 +1,1 @@
-"""Installing a locked environment."""
+"""Making a prefix match the lock, and checking that it does."""

@@ -11,20 +11,20 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from toolpin import files, folders
-from toolpin.activation import attached
-from toolpin.activation.install_record import Installation
+from toolpin.build.launcher import scripts
+from toolpin.build.launcher.settings import Settings, Standing
+from toolpin.documents.manifest import known_packages, tool_table
+from toolpin.documents.manifest.model import Manifest
 from toolpin.errors import ToolpinError
-from toolpin.extensions.launcher import scripts
-from toolpin.extensions.launcher.settings import Settings, Standing
-from toolpin.host import interpreter, process
-from toolpin.host.interpreter import Observed
 from toolpin.install import cuda_tree, system_libraries
-from toolpin.manifest import catalogue, tool_table
-from toolpin.manifest.model import Manifest
+from toolpin.system import interpreter, process
+from toolpin.system.interpreter import Observed
 from toolpin.toolchain import facts, paths
 from toolpin.toolchain.arch import arch_list
 from toolpin.toolchain.model import Attached, Toolchain
 from toolpin.toolchain.versions import minor
+from toolpin.workspace.activation import attached
+from toolpin.workspace.install_record import Installation
 
 _HAS_BUILD_TOOLS = re.compile(r"(gcc|gxx|binutils|ld_impl)(_.*)?|cuda-.*|ninja|make").fullmatch
 
@@ -123,7 +123,7 @@ def _settings(manifest: Manifest, installed: Installation, cxx: str) -> Settings
     system_headers, system = system_libraries.link(home / "system", sysroot)
     headers, last = [*headers, system_headers], [*last, system]
     hidden = [*map(str, system_libraries.HEADERS)]
-    known, entries = facts.torch(toolchain.torch or ""), catalogue.of(manifest)
+    known, entries = facts.torch(toolchain.torch or ""), known_packages.of(manifest)
     habits = {
         name: {"keep_archs": one.keep_archs, "cxx": one.cxx_flags, "nvcc": one.nvcc_flags}
         for name, one in entries.items()

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from toolpin import files
-from toolpin.host import cuda_toolkit
-from toolpin.host.interpreter import Observed
+from toolpin.system import cuda_toolkit
+from toolpin.system.interpreter import Observed
 from toolpin.toolchain import paths
 from toolpin.toolchain.model import CONDA_TORCH, Toolchain
 from toolpin.toolchain.paths import ToolchainPaths

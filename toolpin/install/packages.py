@@ -6,16 +6,16 @@ from pathlib import Path
 from rattler import RepoDataRecord
 
 from toolpin import console
-from toolpin.host import disk_space
+from toolpin.documents.lockfile.model import Locked
 from toolpin.install import conda_meta, executables, origin, recovery
-from toolpin.install.pypi import PypiInstall
-from toolpin.lockfile.model import Locked
-from toolpin.pixi import conda_archives, journal
-from toolpin.pixi.caches import Caches
-from toolpin.pixi.package_cache import download_size, stem
-from toolpin.pixi.prefix import mark_unfinished
-from toolpin.pixi.run import Pixi
+from toolpin.install.wheels import PypiInstall
+from toolpin.system import disk_space
 from toolpin.toolchain.paths import ToolchainPaths
+from toolpin.tools import conda_archives, journal
+from toolpin.tools.caches import Caches
+from toolpin.tools.package_cache import download_size, stem
+from toolpin.tools.pixi.markers import mark_unfinished
+from toolpin.tools.pixi.run import Pixi
 from toolpin.workspace import layout
 from toolpin.workspace.model import Workspace
 

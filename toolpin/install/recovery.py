@@ -4,7 +4,8 @@ from pathlib import Path
 
 from toolpin.install import conda_meta
 from toolpin.install.tree import Tree
-from toolpin.pixi import distributions, journal
+from toolpin.tools import journal
+from toolpin.tools.uv import distributions
 
 
 def finish(prefix: Path) -> None:

@@ -8,10 +8,11 @@ from collections.abc import Container, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from toolpin.activation import tasks
-from toolpin.install import built_kernels, cxx_runtime
-from toolpin.pixi.prefix import IS_MARKER
+from toolpin.build.recipes import built_kernels
+from toolpin.install import cxx_runtime
+from toolpin.tools.pixi.markers import IS_MARKER
 from toolpin.workspace import layout
+from toolpin.workspace.activation import tasks
 
 _SITE = r"lib/python[\d.]+t?/site-packages"
 # Python rewrites even the bytecode that a package ships; numba keeps its own beside it.

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from packaging.utils import canonicalize_name
 
 from toolpin import toml
-from toolpin.toolchain.location import Location
+from toolpin.toolchain.pypi.location import Location
 
 if TYPE_CHECKING:
     from rattler import PypiLockedPackage, RepoDataRecord

@@ -1,1 +1,1 @@
-"""The workspace that a command works on."""
+"""The workspace that a command works on, and its environments."""

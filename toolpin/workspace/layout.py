@@ -4,8 +4,8 @@ import zlib
 from pathlib import Path
 
 from toolpin import files
-from toolpin.pixi import config
-from toolpin.pixi.caches import detached_folder
+from toolpin.tools.caches import detached_folder
+from toolpin.tools.pixi import config
 
 
 def state(prefix: Path) -> Path:

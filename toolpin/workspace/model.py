@@ -11,19 +11,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from toolpin import console, files
+from toolpin.documents.manifest.model import DEFAULT, Manifest
 from toolpin.errors import ToolpinError
-from toolpin.manifest.model import DEFAULT, Manifest
-from toolpin.mutex import Mutex
-from toolpin.pixi import config
-from toolpin.pixi.caches import Caches
+from toolpin.system.mutex import Mutex
+from toolpin.tools.caches import Caches
+from toolpin.tools.pixi import config
 from toolpin.workspace import discovery, layout
 
 if TYPE_CHECKING:
-    from toolpin.lockfile.model import Lock, Locked
-    from toolpin.network.connection import Connection
-    from toolpin.pixi.run import Pixi
-    from toolpin.pixi.uv.run import Uv
-    from toolpin.pixi.uv.user_indexes import UserIndexes
+    from toolpin.documents.lockfile.model import Lock, Locked
+    from toolpin.system.network.connection import Connection
+    from toolpin.tools.pixi.run import Pixi
+    from toolpin.tools.uv.run import Uv
+    from toolpin.tools.uv.user_indexes import UserIndexes
 
 
 class Workspace:
@@ -47,7 +47,7 @@ class Workspace:
 
     @cached_property
     def lock(self) -> "Lock | None":
-        from toolpin.lockfile.model import Lock
+        from toolpin.documents.lockfile.model import Lock
 
         path = self.lock_path
         return Lock(files.read_text(path), path) if path.exists() else None
@@ -63,7 +63,7 @@ class Workspace:
 
     @cached_property
     def connection(self) -> "Connection":
-        from toolpin.network.connection import Connection
+        from toolpin.system.network.connection import Connection
 
         settings = config.load(self.root)
         hosts, uses_keyring = config.of_pypi(self.root)
@@ -72,9 +72,9 @@ class Workspace:
 
     def pixi(self, channels: list[str] | None = None, *, offline: bool = False) -> "Pixi":
         """The first call finds pixi, or fetches it from `channels` or else from the manifest's."""
-        from toolpin.pixi.binary import find_pixi
-        from toolpin.pixi.releases import Need
-        from toolpin.pixi.run import Pixi
+        from toolpin.tools.pixi.binary import find_pixi
+        from toolpin.tools.pixi.releases import Need
+        from toolpin.tools.pixi.run import Pixi
 
         if not self._pixi:
             names = channels or self.manifest.channels(DEFAULT)
@@ -85,20 +85,20 @@ class Workspace:
 
     @cached_property
     def uv(self) -> "Uv":
-        from toolpin.pixi.uv.run import Uv
+        from toolpin.tools.uv.run import Uv
 
         return Uv(self.connection)
 
     @cached_property
     def default_index(self) -> str:
         """The PyPI index of a manifest that names none."""
-        from toolpin.pixi.run import default_index
+        from toolpin.tools.pixi.run import default_index
 
         return default_index(self.pixi())
 
     @cached_property
     def user_indexes(self) -> "UserIndexes":
-        from toolpin.pixi.uv.user_indexes import UserIndexes
+        from toolpin.tools.uv.user_indexes import UserIndexes
 
         def public() -> list[str]:
             return [self.default_index, self.uv.mirror_of(self.default_index)]
@@ -115,8 +115,8 @@ class Workspace:
 
     def locked(self, environment: str | None, platform: str | None = None) -> "Locked":
         """An environment in the lock. `platform` defaults to this machine's, else the first one."""
-        from toolpin.host import detect
-        from toolpin.manifest import tool_table
+        from toolpin.documents.manifest import tool_table
+        from toolpin.system import detect
 
         manifest, name = self.manifest, self.environment_name(environment)
         manifest.require(name)

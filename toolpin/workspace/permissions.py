@@ -6,7 +6,7 @@ import shlex
 from pathlib import Path
 
 from toolpin import folders
-from toolpin.pixi.caches import Caches
+from toolpin.tools.caches import Caches
 
 _REFUSED = re.compile(r"Permission denied|Read-only file system|Operation not permitted")
 

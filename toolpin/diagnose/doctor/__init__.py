@@ -8,8 +8,8 @@ from toolpin.diagnose.doctor.examination import Examination
 from toolpin.diagnose.doctor.runner import Runner
 from toolpin.diagnose.doctor.subject import Subject
 from toolpin.diagnose.report import Report
-from toolpin.host import process
-from toolpin.host.interpreter import active
+from toolpin.system import process
+from toolpin.system.interpreter import active
 
 
 def examine(subject: Subject, here: Path, *, quick: bool, seconds: float) -> Report:

@@ -10,8 +10,8 @@ from toolpin.diagnose import causes
 from toolpin.diagnose.doctor.compilers import Compiler
 from toolpin.diagnose.doctor.interpreter import Torch
 from toolpin.diagnose.doctor.toolkit import Toolkit
+from toolpin.documents.manifest.tool_table import ARCH_VARIABLE
 from toolpin.errors import UsageError
-from toolpin.manifest.tool_table import ARCH_VARIABLE
 from toolpin.toolchain import rules
 from toolpin.toolchain.arch import Arch, arch_list, merge_archs
 from toolpin.toolchain.model import Target, Toolchain

@@ -10,7 +10,7 @@ from toolpin.diagnose import causes
 from toolpin.diagnose.doctor.interpreter import Python
 from toolpin.diagnose.doctor.loader import Loader
 from toolpin.diagnose.doctor.runner import Runner, error_lines, probe_failed, split
-from toolpin.host import elf
+from toolpin.system import elf
 from toolpin.toolchain import facts
 from toolpin.toolchain.rules import Finding
 from toolpin.toolchain.versions import minor

@@ -24,7 +24,7 @@ from toolpin.diagnose.doctor.loader import Loader
 from toolpin.diagnose.doctor.runner import Runner
 from toolpin.diagnose.doctor.subject import Subject
 from toolpin.diagnose.report import Report, root_first
-from toolpin.host import detect
+from toolpin.system import detect
 from toolpin.toolchain.arch import arch_list
 from toolpin.toolchain.model import Attached, Target, Toolchain
 from toolpin.toolchain.rules import Finding

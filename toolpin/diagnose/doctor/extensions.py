@@ -13,8 +13,8 @@ from toolpin.diagnose.doctor.interpreter import Torch
 from toolpin.diagnose.doctor.inventory import Installed, Owners, requirement
 from toolpin.diagnose.doctor.loader import Loader, cudart_major
 from toolpin.diagnose.remedy import REBUILD
-from toolpin.host import elf
-from toolpin.host.elf import TORCH_SYMBOL, Library, demangle
+from toolpin.system import elf
+from toolpin.system.elf import TORCH_SYMBOL, Library, demangle
 from toolpin.toolchain.rules import Finding
 from toolpin.toolchain.versions import major, release
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 
 from toolpin.diagnose import causes
 from toolpin.diagnose.doctor.runner import error_lines, probe_failed
-from toolpin.host.probe import Answer
-from toolpin.host.process import Outcome
+from toolpin.system.probe import Answer
+from toolpin.system.process import Outcome
 from toolpin.toolchain.rules import Finding
 
 ABOUT_TORCH = ("torch", "gpus", "builder")

@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from toolpin.diagnose.doctor.interpreter import Python
-from toolpin.host import elf
-from toolpin.host.elf import Library
+from toolpin.system import elf
+from toolpin.system.elf import Library
 
 _WITHOUT_LIBRARIES = ("__pycache__", "include", "node_modules")
 

@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from toolpin.host import elf
-from toolpin.host.elf import Library
+from toolpin.system import elf
+from toolpin.system.elf import Library
 
 _SYSTEM_FOLDERS = ("/lib64", "/usr/lib64", "/lib", "/usr/lib")
 

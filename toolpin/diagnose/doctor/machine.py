@@ -7,9 +7,9 @@ from pathlib import Path
 
 from toolpin.diagnose import causes
 from toolpin.diagnose.doctor.interpreter import Python, Torch
-from toolpin.host import detect
-from toolpin.host.detect import Gpus
-from toolpin.manifest import tool_table
+from toolpin.documents.manifest import tool_table
+from toolpin.system import detect
+from toolpin.system.detect import Gpus
 from toolpin.toolchain import facts
 from toolpin.toolchain.arch import parse_archs
 from toolpin.toolchain.model import Target

@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from toolpin.host import probe, process
-from toolpin.host.process import Outcome
+from toolpin.system import probe, process
+from toolpin.system.process import Outcome
 from toolpin.toolchain.rules import Finding
 
 TOOL_SECONDS = 20

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from toolpin.activation import install_record
-from toolpin.activation.variables import activate
+from toolpin.build.packages import installed as installed_sources
+from toolpin.documents.manifest import tool_table
 from toolpin.errors import ToolpinError, UsageError
-from toolpin.extensions import installed as installed_sources
-from toolpin.host import detect, interpreter
-from toolpin.manifest import tool_table
+from toolpin.system import detect, interpreter
+from toolpin.workspace import install_record
+from toolpin.workspace.activation.variables import activate
 from toolpin.workspace.model import Workspace
 
 
@@ -68,8 +68,8 @@ def _installed(workspace: Workspace, environment: str | None) -> Subject | None:
 
 def _require_same_torch(workspace: Workspace, environment: str) -> None:
     """If the attached environment has changed, installing would not help."""
+    from toolpin.documents.lockfile.check import toolchain_of
     from toolpin.install import attached
-    from toolpin.lockfile.check import toolchain_of
 
     locked = workspace.lock and workspace.lock.get(environment, detect.conda_platform())
     if locked and (toolchain := toolchain_of(workspace.manifest, locked)).attached:

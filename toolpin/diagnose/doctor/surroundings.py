@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from toolpin.activation.jit_locks import abandoned_locks
 from toolpin.diagnose import causes
 from toolpin.diagnose.doctor.interpreter import Python, Torch
 from toolpin.diagnose.doctor.inventory import Installed
 from toolpin.diagnose.doctor.loader import Loader, cudart_major
 from toolpin.diagnose.doctor.runner import Runner, error_lines, probe_failed
 from toolpin.toolchain.rules import Finding
+from toolpin.workspace.activation.jit_locks import abandoned_locks
 
 _CUDA_LIBRARY = re.compile(r"lib(cudart|cublas|cudnn|cusparse|cusolver|nvJitLink)\w*\.so").match
 

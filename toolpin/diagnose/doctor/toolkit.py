@@ -14,8 +14,8 @@ from toolpin.diagnose.doctor.compilers import Compiler
 from toolpin.diagnose.doctor.interpreter import Torch
 from toolpin.diagnose.doctor.loader import cudart_major
 from toolpin.diagnose.doctor.runner import Runner, error_lines, probe_failed, split
-from toolpin.host import elf
-from toolpin.host.cuda_toolkit import version_in
+from toolpin.system import elf
+from toolpin.system.cuda_toolkit import version_in
 from toolpin.toolchain.rules import Finding
 from toolpin.toolchain.versions import major, minor
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from toolpin.diagnose.explain.catalog import Signature, signatures
 from toolpin.diagnose.explain.phrases import VERSIONS
 from toolpin.diagnose.explain.scan import Hit
+from toolpin.diagnose.explain.signatures import Signature, signatures
 from toolpin.toolchain import facts, rules
 from toolpin.toolchain.arch import parse_archs
 from toolpin.toolchain.gpus import find_arch

@@ -10,8 +10,8 @@ from typing import BinaryIO
 
 import hyperscan
 
-from toolpin.diagnose.explain.catalog import Signature, signatures
 from toolpin.diagnose.explain.phrases import Match, Phrase
+from toolpin.diagnose.explain.signatures import Signature, signatures
 from toolpin.diagnose.explain.text import Piece, pieces
 
 _Users = list[tuple[Signature, Phrase]]

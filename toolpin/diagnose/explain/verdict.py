@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping, Set
 from dataclasses import replace
 
 from toolpin.diagnose import causes, remedy
-from toolpin.diagnose.explain.catalog import Signature, signatures
 from toolpin.diagnose.explain.revealed import Revealed
 from toolpin.diagnose.explain.scan import Hit, Tone
+from toolpin.diagnose.explain.signatures import Signature, signatures
 from toolpin.diagnose.remedy import Evidence
 from toolpin.diagnose.report import Quoted, Report, root_first
-from toolpin.manifest import catalogue
+from toolpin.documents.manifest import known_packages
+from toolpin.toolchain.pypi.torch_wheels import ON_INDEX
 from toolpin.toolchain.rules import Finding
-from toolpin.toolchain.torch_wheels import ON_INDEX
 from toolpin.toolchain.versions import minor
 
 _SYMPTOM, _UNKNOWN = "extension-not-built", "unknown"
@@ -125,7 +125,7 @@ def _package_in(quote: str) -> str | None:
     """The known package whose module a line names. On PyPI, a module's name may be anybody's."""
     found = re.search(r"(?:-packages/(?:[^/]+\.egg/)?|No module named .)(\w+)|(torchvision)", quote)
     module = found[1] or found[2] if found else ""
-    for entry in catalogue.built_in().values():
+    for entry in known_packages.built_in().values():
         if module in (entry.name.replace("-", "_"), *(one.split(".")[0] for one in entry.modules)):
             return entry.name
     return module if module in (*ON_INDEX, "vllm") else None

@@ -1,0 +1,1 @@
+"""Compiling source packages and recipes, through one launcher and into one store."""

@@ -1,0 +1,185 @@
+"""Building one source package in an activated environment, and checking the result."""
+
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from toolpin import console, files
+from toolpin.build import store, wheel_file
+from toolpin.build.launcher import scripts
+from toolpin.build.launcher.settings import Report, Settings
+from toolpin.build.packages import failure, inputs, local_files, progress, proof, relocation
+from toolpin.build.packages.frontend import Frontend, Interpreter
+from toolpin.build.packages.package import SourcePackage
+from toolpin.build.packages.script import Script
+from toolpin.build.packages.switches import Parallelism, switches
+from toolpin.errors import BuildFailed
+from toolpin.system.network.download import sha256_of
+from toolpin.toolchain import facts
+from toolpin.toolchain.arch import arch_list, merge_archs
+from toolpin.tools.pixi.run import without_network
+from toolpin.workspace.environment import Environment
+
+
+@dataclass(frozen=True)
+class Built:
+    record: store.Record
+    wheel: Path
+    in_place: list[Path] = field(default_factory=list)
+    """The libraries that an editable build has put into the package's folder."""
+    copied: set[str] = field(default_factory=set)
+    """The digests of the wheel's files that nothing is compiled from."""
+
+
+class Builder:
+    def __init__(
+        self, environment: Environment, interpreter: Interpreter, package: SourcePackage
+    ) -> None:
+        self._environment, self._interpreter, self._package = environment, interpreter, package
+        self._toolchain, self._entry = environment.toolchain, package.entry
+        # Inside the prefix, so that paths from a source to a header are alike in every workspace.
+        self.work = environment.state / "extensions" / package.name
+        self.log = environment.state / "logs" / f"{package.name}.log"
+
+    def values(self, reads: Sequence[str], *, all_plain: bool = False) -> dict[str, str]:
+        return inputs.values(self._environment, self._package, reads, all_plain=all_plain)
+
+    def clear(self) -> None:
+        if self.work.exists():
+            files.discard(self.work)
+
+    def build(self, source: Path, *, earlier_files: int, anew: bool) -> Built:
+        """`source` is the package's folder. `anew` compiles even what ccache has."""
+        package, entry, found = self._package, self._entry, Script(source)
+        started = time.time()
+        files.write(self.log, "")
+        (self.work / "tmp").mkdir(parents=True, exist_ok=True)
+        is_closed = package.is_known or found.may_download_a_wheel
+        is_closed = is_closed if entry.network is None else not entry.network
+        limits = Parallelism.of(self._environment.variables, entry, self._toolchain)
+        chosen = switches(self._environment.variables, entry, self._toolchain, found, limits)
+        with ExitStack() as stack:
+            scratch = stack.enter_context(
+                tempfile.TemporaryDirectory(prefix="toolpin-", ignore_cleanup_errors=True)
+            )
+            variables = {**self._environment.variables, **chosen, **self._own_folders()}
+            variables |= limits.variables
+            # Scripts look for Eigen in `/usr/include/eigen3`, or download it.
+            if (eigen := self._environment.prefix / "include" / "eigen3").is_dir():
+                variables["CPATH"] = ":".join(filter(None, (variables.get("CPATH"), str(eigen))))
+            if package.folder and found.uses_plain_make:  # Its objects may be another toolchain's.
+                variables["MAKEFLAGS"] = f"{variables.get('MAKEFLAGS', '')} --always-make"
+            if self._interpreter.offline or is_closed:
+                variables |= stack.enter_context(without_network())
+            if entry.launcher:
+                settings = self._settings(source, found, limits, scratch, anew=anew)
+                # By another path, a build folder that is kept notices another toolchain.
+                tools = self.work / f"tools-{self._environment.key}"
+                variables |= scripts.install(tools, variables, settings)
+            elif room := self._room():
+                variables["LDFLAGS"] = " ".join([variables.get("LDFLAGS", ""), *room])
+            show = stack.enter_context(console.progress(f"Building `{package.name}`"))
+            expected = entry.files or earlier_files or len(found.sources)
+            meter = progress.Progress(show, scratch, self.log, expected, limits.jobs)
+            interpreter = replace(self._interpreter, variables=variables)
+            try:
+                frontend = Frontend(source, interpreter, self.work, self.log, meter.tick)
+                also = [*found.undeclared, *entry.build_requires]
+                wheel = frontend.wheel(also, entry.config_settings, editable=package.is_editable)
+            except BuildFailed as error:
+                hint = failure.hint_for(package.name, error.output, was_offline=is_closed)
+                why = failure.first_error(error.output)
+                raise failure.failed(package.name, why, self.log, error.output, hint) from error
+            reports = Report.received(scratch)
+        self._tell(reports, time.time() - started)
+        reads = inputs.of_build(package, found, {*frontend.declared, *also}, reports, wheel)
+        return self._finished(wheel, found, sorted({*reads, *chosen}), len(reports), started)
+
+    def _room(self) -> list[str]:
+        """An attached environment's launcher keeps the prefix out of a library by itself."""
+        return [] if self._toolchain.attached else relocation.LINK_FLAGS
+
+    def _own_folders(self) -> dict[str, str]:
+        """setuptools would link whatever another toolchain has left in the package's `build/`."""
+        config = self.work / "setuptools.cfg"
+        files.write(config, f"[build]\nbuild_base = {self.work / 'build'}\n")
+        return {
+            "DIST_EXTRA_CONFIG": str(config),
+            "TMPDIR": str(self.work / "tmp"),
+            # Or a script that asks git for its version gets that of the user's own repository.
+            "GIT_CEILING_DIRECTORIES": str(self.work),
+        }
+
+    def _settings(
+        self, source: Path, found: Script, limits: Parallelism, scratch: str, *, anew: bool
+    ) -> Settings:
+        environment, entry = self._environment, self._entry
+        known = facts.torch(self._toolchain.torch or "")
+        base = os.path.commonpath([environment.prefix, source])
+        base = str(environment.prefix) if base == os.sep else base
+        ccache = shutil.which("ccache", path=environment.paths.compilers / "bin")
+        caching = scripts.ccache_variables(environment.variables, environment.key, base, anew=anew)
+        if ccache and self._package.is_editable:
+            home = store.folder(environment.workspace.caches, environment.key, self._package)
+            objects = store.objects(home)
+            caching |= scripts.also_in(objects, ccache, environment.variables, self.work)
+        return Settings(
+            compilers={},
+            archs="" if entry.keep_archs else arch_list(self._toolchain.archs),
+            standard=known.standard if known and found.uses_torch else 0,
+            cxx_flags=[*entry.cxx_flags],
+            nvcc_flags=[*entry.nvcc_flags],
+            jobs=limits.jobs,
+            threads=limits.threads,
+            ccache=ccache,
+            ccache_variables=caching,
+            scratch=scratch,
+            prefix=str(environment.prefix),
+            owner=os.getpid(),
+            link_flags=self._room(),
+        )
+
+    def _tell(self, reports: list[Report], seconds: float) -> None:
+        name = self._package.name
+        changes = list(dict.fromkeys(change for one in reports for change in one.changes))
+        with self.log.open("a", encoding="utf-8") as log:
+            log.writelines(f"toolpin: {change}\n" for change in changes)
+        for change in changes:
+            console.note(f"`{name}`: {change}")
+        if reports:
+            console.say(
+                f"Compiled `{name}` in {console.duration(seconds)}: {progress.summary(reports)}"
+            )
+            if not (self._environment.paths.compilers / "bin" / "ccache").exists():
+                console.note("after `toolpin add ccache`, a build reuses the files of earlier ones")
+
+    def _finished(
+        self, wheel: Path, found: Script, reads: list[str], compiled: int, started: float
+    ) -> Built:
+        """The wheel, made independent of this workspace and proved."""
+        environment, package, root = self._environment, self._package, self.work / "unpacked"
+        members = relocation.unpack(wheel, root)
+        places = (root, environment.paths.site_packages, environment.prefix, self.work)
+        if [path for path in members if relocation.make_relative(path, *places)]:
+            wheel_file.pack(root, wheel)
+        in_place = []
+        if package.folder and package.is_editable:
+            root, every = package.folder, (path for path, _ in local_files.walk(package.folder))
+            in_place = [p for p in every if p.suffix == ".so" and p.stat().st_ctime >= started - 2]
+        code = proof.device_code(environment, made := [*members, *in_place])
+        if fault := proof.fault(environment, package, found, wheel, made, code):
+            raise failure.unproved(package.name, fault, self.log)
+        if code and proof.without_native_code(self._toolchain.archs, code):
+            reads = [*reads, inputs.PTX]
+        is_listed = package.entry.covers(package.version) and self._toolchain.nvcc
+        listed = [*package.entry.modules] if is_listed else []
+        modules = listed or proof.modules(in_place if package.is_editable else members, root)
+        values, archs = self.values(reads), [*map(str, merge_archs(code))]
+        record = store.Record(wheel.name, sha256_of(wheel), reads, values, modules, compiled, archs)
+        plain = (path for path in members if not local_files.IS_COMPILED(path.name))
+        return Built(record, wheel, in_place, {*map(sha256_of, plain)})

@@ -1,0 +1,55 @@
+"""The error of a source package that did not build."""
+
+import re
+from pathlib import Path
+
+from toolpin import console
+from toolpin.build.packages.proof import NO_DEVICE_CODE
+from toolpin.errors import BuildFailed, ToolpinError
+
+_COMPILER_ERROR = re.compile(
+    r"^(?!\[\d+/\d+\]|\s*(raise|File) ).{0,600}?(\b(fatal |catastrophic )?error( #[\w-]+)?\s*: "
+    r"(?!command |subprocess)|nvcc fatal|undefined reference|ld: cannot find|CMake Error).*",
+    re.MULTILINE,
+)
+_WIDTH = 400
+
+
+def first_error(output: str) -> str:
+    """The first error of a compiler. If none has failed, the last words of the script."""
+    text = console.printable(output)
+    if found := _COMPILER_ERROR.search(text):
+        return re.sub(r"^(\.\./)+", "", found[0].strip())[:_WIDTH]
+    raised = re.findall(r"^[\w.]*(?:Error|Exception)\b.*", text, re.MULTILINE)
+    return (raised or text.strip().splitlines() or ["it printed nothing"])[-1].strip()[:_WIDTH]
+
+
+def failed(
+    name: str, why: str, log: Path, output: str = "", hint: str | None = None
+) -> BuildFailed:
+    lines = [f"`{name}` did not build", why, *([f"the whole log: {log}"] if log.exists() else [])]
+    return BuildFailed("\n  ".join(lines), output=output, hint=hint)
+
+
+def unproved(name: str, fault: str, log: Path) -> BuildFailed:
+    hint = (
+        f"set its switch for CUDA in `env` of `[tool.toolpin.extensions.{name}]`, or accept this "
+        "with `device-code = false` there"
+    )
+    return failed(name, fault, log, hint=hint if fault == NO_DEVICE_CODE else None)
+
+
+def of(name: str, error: ToolpinError) -> BuildFailed:
+    """`error` as the failure of the package `name`, also if it came before the build."""
+    if isinstance(error, BuildFailed) and error.message.startswith(f"`{name}` did not build"):
+        return error
+    return BuildFailed(f"`{name}` did not build\n  {error.message}", output="", hint=error.hint)
+
+
+def hint_for(name: str, output: str, *, was_offline: bool) -> str | None:
+    table = f"`[tool.toolpin.extensions.{name}]`"
+    if missing := re.search(r"No module named '([\w]+)", output):
+        return f"if it needs `{missing[1]}` to build, add that to `build-requires` in {table}"
+    if was_offline and re.search(r"URLError|ProxyError|Connection refused|to 127\.0\.0\.1", output):
+        return f"its build may not download anything; `network = true` in {table} allows that"
+    return None

@@ -1,0 +1,127 @@
+"""Calling a package's build backend (PEP 517) in an environment that stays as it is.
+
+Build requirements that the environment lacks go into a folder of their own, in front of it.
+"""
+
+import importlib.metadata
+import os
+import subprocess
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import build
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from toolpin.errors import BuildFailed, ToolpinError
+from toolpin.system import process
+from toolpin.tools.uv.run import Uv
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    """The Python that builds, and where it gets missing build requirements."""
+
+    python: Path
+    site_packages: Path | None
+    markers: Mapping[str, str]
+    variables: Mapping[str, str]
+    uv: Uv
+    index_settings: Callable[[], Mapping[str, Any]]
+    offline: bool = False
+
+    def installed(self) -> dict[str, str]:
+        found = importlib.metadata.distributions(path=[str(self.site_packages or os.devnull)])
+        return {canonicalize_name(one.metadata["Name"] or ""): one.version for one in found}
+
+
+class Frontend:
+    """`work` is an empty folder. The backend's output goes to the file `log`."""
+
+    def __init__(
+        self,
+        source: Path,
+        interpreter: Interpreter,
+        work: Path,
+        log: Path,
+        tick: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._source, self._interpreter, self._work = source, interpreter, work
+        self._log, self._tick = log, tick
+        self._overlay = work / "build-requirements"
+        self._supplied: set[str] = set()
+        with self._reported():
+            self._builder = build.ProjectBuilder(source, str(interpreter.python), self._run)
+
+    @property
+    def declared(self) -> set[str]:
+        """The names in the package's `[build-system]`."""
+        with self._reported():
+            return {
+                canonicalize_name(Requirement(r).name) for r in self._builder.build_system_requires
+            }
+
+    def metadata(self, also: Iterable[str] = ()) -> Path:
+        """The package's `.dist-info`. `also` are build requirements that it does not declare."""
+        with self._reported():
+            self._prepare("wheel", also, {})
+            return Path(self._builder.metadata_path(self._work / "metadata"))
+
+    def wheel(self, also: Iterable[str], settings: Mapping[str, Any], *, editable: bool) -> Path:
+        kind: Any = "editable" if editable else "wheel"
+        with self._reported():
+            self._prepare(kind, also, settings)
+            return Path(self._builder.build(kind, self._work / "wheel", settings))
+
+    def _prepare(self, kind: Any, also: Iterable[str], settings: Mapping[str, Any]) -> None:
+        self._supply([*self._builder.build_system_requires, *also])
+        self._supply(self._builder.get_requires_for_build(kind, settings))
+
+    def _supply(self, texts: Iterable[str]) -> None:
+        interpreter, present = self._interpreter, self._interpreter.installed()
+        missing = {}
+        for wanted in map(Requirement, texts):
+            name = canonicalize_name(wanted.name)
+            is_met = name in present and wanted.specifier.contains(present[name], prereleases=True)
+            applies = not wanted.marker or wanted.marker.evaluate(dict(interpreter.markers))
+            # An extension must be built against the torch that will load it, whatever it asks for.
+            if applies and not is_met and name != "torch" and str(wanted) not in self._supplied:
+                missing[str(wanted)] = name
+        if missing:
+            self._supplied |= missing.keys()
+            kept = self._work / "kept.txt"
+            kept.write_text("\n".join({"torch", *present} - {"", *missing.values()}), "utf-8")
+            flags = [f"--target={self._overlay}", f"--excludes={kept}"]
+            flags += ["--offline"] if interpreter.offline else []
+            # Offline, the build gets its chance without them: conda may provide ninja, for one.
+            with suppress(ToolpinError) if interpreter.offline else nullcontext():
+                settings = interpreter.index_settings()
+                interpreter.uv.install(interpreter.python, settings, *flags, *missing)
+
+    def _run(
+        self,
+        cmd: Sequence[str],
+        cwd: str | None = None,
+        extra_environ: Mapping[str, str] | None = None,
+    ) -> None:
+        variables = {**self._interpreter.variables, **(extra_environ or {})}
+        for name, folder in (("PYTHONPATH", self._overlay), ("PATH", self._overlay / "bin")):
+            variables[name] = os.pathsep.join(filter(None, (str(folder), variables.get(name))))
+        with self._log.open("ab", buffering=0) as log:
+            code = process.follow(cmd, lambda said: (log.write(said), self._tick()), variables, cwd)
+        if code:
+            raise subprocess.CalledProcessError(code, cmd)
+
+    @contextmanager
+    def _reported(self) -> Iterator[None]:
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                yield
+        except (build.BuildException, build.BuildBackendException, InvalidRequirement) as error:
+            output = self._log.read_text("utf-8", "replace") if self._log.exists() else ""
+            raise BuildFailed(str(error), output=output or str(error)) from error

@@ -1,0 +1,78 @@
+"""The variables that tell a package's build what to compile, and how much at once."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from toolpin.build.packages.script import Script
+from toolpin.documents.manifest.known_packages import Extension
+from toolpin.system import clean_env, resources
+from toolpin.toolchain.model import Toolchain
+
+
+@dataclass(frozen=True)
+class Parallelism:
+    jobs: int
+    threads: int
+    """For one nvcc. Each thread compiles for one architecture, and takes the memory of a job."""
+
+    @classmethod
+    def of(
+        cls, variables: Mapping[str, str], entry: Extension, toolchain: Toolchain
+    ) -> "Parallelism":
+        memory, cores = resources.memory(), resources.cores()
+        room = resources.jobs(memory, cores, int(entry.memory * 2**30))
+        given = variables.get("MAX_JOBS", "")
+        is_users = "MAX_JOBS" in clean_env.scrub(os.environ)
+        is_users |= given != str(resources.jobs(memory, cores))
+        jobs = int(given) if is_users and given.isdecimal() and int(given) else room
+        return cls(jobs, max(1, min(len(toolchain.archs), room // jobs)))
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return {
+            "MAX_JOBS": str(self.jobs),
+            "CMAKE_BUILD_PARALLEL_LEVEL": str(self.jobs),
+            "NVCC_THREADS": str(self.threads),
+        }
+
+
+def switches(
+    variables: Mapping[str, str],
+    entry: Extension,
+    toolchain: Toolchain,
+    script: Script,
+    limits: Parallelism,
+) -> dict[str, str]:
+    """The customary ones, then the entry's. A variable that the user has set keeps its value."""
+    has_cuda = bool(toolchain.nvcc)
+    chosen = {**script.switches(cuda=has_cuda), **(entry.cuda_env if has_cuda else {}), **entry.env}
+    chosen = _filled(chosen, toolchain, str(limits.jobs))
+    outer = clean_env.scrub(os.environ)
+    # The activation's own variables, such as the architectures, are not the user's.
+    kept = [
+        name for name in chosen if name in variables and (name in outer or name not in entry.env)
+    ]
+    return chosen | {name: variables[name] for name in kept}
+
+
+def of_all(entries: Mapping[str, Extension], toolchain: Toolchain) -> dict[str, str]:
+    """Those of every entry, for builds that others start. `{jobs}` is left for the activation."""
+    chosen = {"FORCE_CUDA": "1"} if toolchain.nvcc else {}
+    for entry in entries.values():
+        chosen |= {**(entry.cuda_env if toolchain.nvcc else {}), **entry.env}
+    return _filled(chosen, toolchain, "{jobs}")
+
+
+def _filled(chosen: dict[str, str], toolchain: Toolchain, jobs: str) -> dict[str, str]:
+    names = [f"{arch.major}.{arch.minor}" for arch in toolchain.archs]
+    numbers = [name.replace(".", "") for name in names]
+    fields = {
+        "{archs}": ";".join(names),
+        "{sms}": ";".join(numbers),
+        "{sms,}": ",".join(numbers),
+        "{jobs}": jobs,
+    }
+    for field, text in fields.items():
+        chosen = {name: value.replace(field, text) for name, value in chosen.items()}
+    return chosen

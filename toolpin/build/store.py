@@ -1,0 +1,154 @@
+"""The built wheels of source packages and recipes, shared by all workspaces.
+
+An entry is the folder `<toolchain key>/built-wheels/<name>/<source key>/<variables' digest>` in the
+kernel cache, with the wheel and `record.json`. It is put there in one step, names no workspace, and
+can be copied to another cache or deleted at any time.
+
+An editable wheel names its folder, so it cannot be shared. In place of the variables' digest, such
+a package has `objects`, with ccache's results for its files.
+"""
+
+import contextlib
+import hashlib
+import json
+import shutil
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from toolpin import files
+from toolpin.build.packages.package import SourcePackage
+from toolpin.errors import ToolpinError
+from toolpin.system.network.download import sha256_of
+from toolpin.tools.caches import Caches
+
+_EXPORTED = b"Built by toolpin"
+"""The comment of an exported wheel's archive."""
+FOLDER = "built-wheels"
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Record:
+    """What is known of a build beyond its source and its toolchain."""
+
+    wheel: str
+    sha256: str
+    reads: list[str]
+    """Patterns for the names of the variables that count. For a recipe, the files that do."""
+    values: dict[str, str]
+    """Digests of those that were set."""
+    modules: list[str]
+    files: int
+    archs: list[str] = field(default_factory=list)
+    """What its libraries have GPU code for."""
+    format: int = FORMAT
+
+
+def folder(caches: Caches, toolchain_key: str, package: SourcePackage) -> Path:
+    return home_in(caches.kernels, toolchain_key, package.name, package.key)
+
+
+def home_in(root: Path, toolchain_key: str, name: str, source_key: str) -> Path:
+    return root / toolchain_key / FOLDER / name / source_key
+
+
+def entries_of(root: Path, name: str) -> list[Path]:
+    """The folders of all the wheels of `name`."""
+    return [wheel.parent for _, wheel in _entries(root, f"*/{FOLDER}/{name}/*/*")]
+
+
+def objects(home: Path) -> Path:
+    return home / "objects"
+
+
+def find(
+    home: Path, values_of: Callable[[Sequence[str]], dict[str, str] | None]
+) -> tuple[Record, Path] | None:
+    """The undamaged wheel that was built with the variables that `values_of` gives now."""
+    for record, wheel in _entries(home, "*"):
+        with contextlib.suppress(OSError):
+            if record.values == values_of(record.reads) and sha256_of(wheel) == record.sha256:
+                return record, wheel
+    return None
+
+
+def files_compiled(home: Path) -> int:
+    """How many files another build of this package has compiled, if there was one."""
+    pattern = f"*/{FOLDER}/{home.parent.name}/*/*"
+    return next((record.files for record, _ in _entries(home.parents[3], pattern)), 0)
+
+
+def place(home: Path, record: Record) -> Path:
+    return home / hashlib.sha256(repr(sorted(record.values.items())).encode()).hexdigest()[:16]
+
+
+def keep(home: Path, record: Record, wheel: Path) -> None:
+    """A cache that is full or read-only does not fail a build."""
+    draft = files.draft_of(entry := place(home, record))
+    with contextlib.suppress(OSError):
+        draft.mkdir(parents=True)
+        shutil.copyfile(wheel, draft / record.wheel)
+        (draft / "record.json").write_text(json.dumps(asdict(record)), "ascii")
+        if entry.exists():
+            files.discard(entry)
+        draft.rename(entry)
+    shutil.rmtree(draft, ignore_errors=True)
+
+
+def trim(home: Path, most: int) -> None:
+    """Delete all but the newest entries."""
+    with contextlib.suppress(OSError):
+        for entry in sorted(home.glob("[!.]*"), key=lambda one: one.stat().st_mtime_ns)[:-most]:
+            files.discard(entry)
+
+
+def contents(caches: Caches) -> Iterator[tuple[str, Path]]:
+    """All that the kernel cache contains, with a word for each thing."""
+    for path in sorted(caches.kernels.glob("*/*")):
+        if path.parent.is_symlink() or path.is_symlink():
+            continue
+        if path.name != FOLDER:
+            yield "old kernel build", path
+        for entry in sorted(path.glob("*/*/*")) if path.name == FOLDER else ():
+            if entry.is_dir():
+                yield "ccache folder" if entry == objects(entry.parent) else "built wheel", entry
+
+
+def remove_empty(caches: Caches) -> None:
+    """Delete the folders that have no entry left. No build may be running."""
+    for home in caches.kernels.glob(f"*/{FOLDER}/*/*"):
+        with contextlib.suppress(OSError):
+            if not any(path.is_dir() for path in home.iterdir()):
+                shutil.rmtree(home)
+                for folder in home.parents[:3]:
+                    folder.rmdir()
+
+
+def _entries(home: Path, pattern: str) -> Iterator[tuple[Record, Path]]:
+    for path in sorted(home.glob(f"{pattern}/record.json")):
+        with contextlib.suppress(OSError, ValueError, TypeError):
+            record = Record(**json.loads(path.read_bytes()))
+            if record.format == FORMAT and not path.parent.name.startswith("."):
+                yield record, path.with_name(record.wheel)
+
+
+def export(wheel: Path, folder: Path, *, force: bool) -> Path:
+    """Copy a wheel into the user's `folder`, where it replaces only an earlier export."""
+    target = folder / wheel.name
+    if target.exists() and not force and _comment(target) != _EXPORTED:
+        raise ToolpinError(
+            f"`{target}` exists, and toolpin did not write it",
+            hint="name another folder, or replace it with `--force`",
+        )
+    shutil.copyfile(wheel, draft := files.draft_of(target))
+    with zipfile.ZipFile(draft, "a") as archive:
+        archive.comment = _EXPORTED
+    return draft.replace(target)
+
+
+def _comment(wheel: Path) -> bytes:
+    with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(wheel) as archive:
+        return archive.comment
+    return b""

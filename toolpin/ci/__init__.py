@@ -1,1 +1,0 @@
-"""Cache keys, cache cleaning and the GitHub workflow."""

@@ -1,0 +1,1 @@
+"""What each command does, step by step. `ensure` and `sync` are the steps that most begin with."""

@@ -1,0 +1,1 @@
+"""`toolpin cache key` and `toolpin cache clean`."""

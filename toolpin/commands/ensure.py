@@ -1,0 +1,94 @@
+"""Getting an environment ready to use: install it if needed, then activate it."""
+
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+from toolpin import console
+from toolpin.errors import BuildFailed
+from toolpin.workspace import install_record, layout
+from toolpin.workspace.activation.jit_locks import abandoned_locks
+from toolpin.workspace.activation.variables import activate
+from toolpin.workspace.environment import Environment
+from toolpin.workspace.install_record import Installation
+from toolpin.workspace.lock_mode import LockMode
+from toolpin.workspace.model import Workspace
+
+
+def ensure(
+    workspace: Workspace,
+    environment: str | None,
+    mode: LockMode,
+    *,
+    force: bool = False,
+    rebuild: Collection[str] = (),
+    needed: Collection[str] | None = None,
+    skip_local: bool = False,
+) -> Environment:
+    """Install and activate.
+
+    With `force`, the prefix is checked even if nothing seems changed, and failed builds are tried
+    again. A failed build is an error with `--locked`, or with `force` if the package is among
+    `needed`, which is all by default. Otherwise it is a warning.
+    """
+    name, mode = workspace.environment_name(environment), mode.with_variables()
+    needed, errors = needed if force else (), list[BuildFailed]()
+    force = bool(rebuild) or (force and os.access(workspace.root, os.W_OK))
+
+    def usable() -> Installation | None:
+        found = None if force else install_record.load(workspace, name)
+        return found if found and (found.lock_checked or mode.frozen) else None
+
+    if not (installed := usable() or _merely_touched(workspace, name, mode, force)):
+        # Of many commands that start at once, one does the work and the others find it done.
+        with workspace.installing():
+            if not (installed := usable()):
+                from toolpin.commands.sync import sync
+
+                workspace.reload()
+                installed, errors = sync(workspace, name, mode, rebuild, skip_local)
+    if installed.failed:
+        is_needed = needed is None or bool(installed.failed.keys() & needed)
+        _report_failed(name, installed, errors, is_strict=is_needed or mode.locked)
+    variables = activate(workspace.manifest_path, name, installed, os.environ)
+    extensions = Path(variables["TORCH_EXTENSIONS_DIR"])
+    for lock in abandoned_locks(extensions, installed.toolchain.torch):
+        console.warn(
+            f"loading the extension `{lock.parent.name}` will hang on the lock of a killed build; "
+            f"unless another machine is building it now, remove `{lock}`"
+        )
+    return Environment(workspace, name, installed, variables)
+
+
+def _merely_touched(
+    workspace: Workspace, name: str, mode: LockMode, force: bool
+) -> Installation | None:
+    """For a user who cannot install: the installation, if its sources have only new times."""
+    found = None if force else install_record.load(workspace, name, watching=False)
+    if not found or found.attached or not (found.lock_checked or mode.frozen):
+        return None
+    if os.access(layout.state(found.prefix), os.W_OK):
+        return None
+    from toolpin.build.source_install import SourceInstall
+
+    variables = activate(workspace.manifest_path, name, found, os.environ)
+    environment = Environment(workspace, name, found, variables)
+    install = SourceInstall(environment, workspace.locked(name, found.platform), offline=True)
+    return found if install.unchanged() else None
+
+
+def _report_failed(
+    environment: str, installed: Installation, errors: list[BuildFailed], *, is_strict: bool
+) -> None:
+    """`errors` are those of this command. An earlier one has left only its messages."""
+    from toolpin.documents.manifest.tool_table import environment_flag
+
+    flag = "".join(f" {word}" for word in environment_flag(environment))
+    retry = f"`toolpin install{flag}` tries again"
+    errors = errors or [BuildFailed(text, output="") for text in installed.failed.values()]
+    hints = [*dict.fromkeys(one.hint for one in errors if one.hint), retry]
+    message = "\n".join(one.message for one in errors)
+    if is_strict:
+        output = "\n".join(one.output for one in errors)
+        raise BuildFailed(message, output=output, hint="\n".join(hints))
+    console.warn(f"{message}\nthe rest of `{environment}` is installed, and {retry}")

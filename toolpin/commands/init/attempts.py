@@ -1,0 +1,122 @@
+"""What `toolpin init` tries, in order, and what it offers when nothing locks."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta, timezone
+
+from toolpin.documents.manifest import tool_table
+from toolpin.documents.manifest.model import DEFAULT, Manifest
+from toolpin.errors import ToolpinError
+from toolpin.lock.pypi.project import Project
+from toolpin.system import detect
+from toolpin.toolchain.model import CONDA_TORCH, WHEEL_TORCH
+from toolpin.toolchain.refusal import Offer, Refusal
+from toolpin.toolchain.request import Request
+from toolpin.toolchain.versions import major, release, shown
+from toolpin.tools.uv.messages import UvError
+
+_OLD = timedelta(days=180)
+
+
+@dataclass(frozen=True)
+class Attempt:
+    source: str
+    cuda: str | None = None
+    """In place of the CUDA that the file names."""
+    note: str = ""
+    """What the user is told if this attempt is the one that locks."""
+
+
+def plan(
+    saved: Manifest, environment: str, flags: Request, file: Request, is_pip_style: bool
+) -> list[Attempt]:
+    """`file` is what the `--from` file asks for."""
+    if flags.torch_from or environment in tool_table.owners(saved):
+        first = [Attempt(flags.torch_from or tool_table.request(saved, environment).source)]
+    elif (usual := tool_table.source_of(saved, DEFAULT)) == WHEEL_TORCH:
+        first = [Attempt(WHEEL_TORCH)]
+    elif not usual and (why := _why_wheels(flags.over(file), is_pip_style)):
+        first = [
+            Attempt(WHEEL_TORCH, note=_taking_wheels(why)),
+            Attempt(CONDA_TORCH, note="no wheel of PyTorch's fits, so torch comes from conda"),
+        ]
+    else:
+        why = "the conda channels have no torch that fits"
+        first = [Attempt(CONDA_TORCH), Attempt(WHEEL_TORCH, note=_taking_wheels(why))]
+    return [*first, *([] if flags.cuda else _other_cudas(first, file, is_pip_style))]
+
+
+def _why_wheels(request: Request, is_pip_style: bool) -> str | None:
+    if is_pip_style:
+        return "the file is written for pip"
+    flag = next((n for n in ("as_of", "nvcc_from", "torch_index") if getattr(request, n)), None)
+    return flag and f"`--{flag.replace('_', '-')}` was given"
+
+
+def _taking_wheels(why: str) -> str:
+    return f"{why}, so torch is PyTorch's own wheel; `--torch-from` chooses the source"
+
+
+def _other_cudas(first: list[Attempt], file: Request, is_pip_style: bool) -> Iterator[Attempt]:
+    """A file's CUDA may have no build. In a pip file it stays in its major, as other wheels do."""
+    if wanted := shown(file.cuda or ""):
+        note = f"nothing fits the file's CUDA {wanted}; taking another"
+        for cuda in [
+            *([f"{major(wanted)}.*"] if major(wanted) else []),
+            *([] if is_pip_style else ["*"]),
+        ]:
+            yield from (
+                Attempt(one.source, cuda, "; ".join(filter(None, (note, one.note))))
+                for one in first
+            )
+
+
+def is_final(error: ToolpinError) -> bool:
+    """Whether the project's packages clash, which no other source of torch would change."""
+    return isinstance(error, UvError) and error.is_clash and not error.lacks_torch
+
+
+def reported(errors: dict[Attempt, ToolpinError], file: Request) -> ToolpinError:
+    """The first error. For a file's torch, that of the wheels: they have every release."""
+    refusals = (
+        error
+        for attempt, error in errors.items()
+        if file.torch and attempt.source == WHEEL_TORCH and isinstance(error, Refusal)
+    )
+    first = next(iter(errors.values()))
+    return next(refusals, first) if isinstance(first, Refusal) else first
+
+
+def newer_glibc(error: ToolpinError, flags: Request) -> str | None:
+    """The glibc that a wheel needs, if the user has named none and this machine has it."""
+    needed = error.glibc_needed if isinstance(error, UvError) and not flags.glibc else None
+    return needed if needed and release(needed) <= release(detect.glibc() or "0") else None
+
+
+def earlier_day(project: Project, torch: str | None) -> Offer | None:
+    """For an old file: the day after the newest of its pinned releases came out."""
+    pinned = re.fullmatch(r"=*(\d+\.\d+\.\d+)(\.\*)?", torch or "")
+    with suppress(ToolpinError):
+        newest = project.newest_pin(pinned[1] if pinned else None)
+        if newest and newest < datetime.now(timezone.utc) - _OLD:
+            day = Request(as_of=str(newest.date() + timedelta(days=1)))
+            return Offer(day, "{} takes the packages as they were when the file was written")
+    return None
+
+
+def with_working_offers(
+    error: ToolpinError, more: list[Offer], flags: Request, locks: Callable[[Request], bool]
+) -> ToolpinError:
+    """`error`, offering only what `locks`. Each offer repeats the user's other `flags`."""
+    advice = [*(error.advice if isinstance(error, Refusal) else ()), *more]
+    whole = (
+        replace(a, request=a.request.over(flags)) if isinstance(a, Offer) else a for a in advice
+    )
+    kept = [one for one in whole if isinstance(one, str) or locks(one.request)]
+    if kept:
+        return Refusal(error.message, *kept)
+    if isinstance(error, Refusal):
+        return ToolpinError(error.message, hint="loosen or remove the requirement that clashes")
+    return error

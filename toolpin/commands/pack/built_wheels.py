@@ -1,0 +1,66 @@
+"""Source packages and kernels travel as the store's entries, so that unpacking compiles nothing."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from toolpin import console
+from toolpin.build.recipes import libraries
+from toolpin.build.recipes.build import build, built_here
+from toolpin.build.recipes.known_recipes import KnownRecipes
+from toolpin.build.recipes.recipe import quoted
+from toolpin.commands.build import source_install
+from toolpin.commands.ensure import ensure
+from toolpin.documents.lockfile.model import Locked
+from toolpin.errors import ToolpinError
+from toolpin.workspace import layout
+from toolpin.workspace.environment import Environment
+from toolpin.workspace.lock_mode import LockMode
+from toolpin.workspace.model import Workspace
+
+
+def of_recipes(
+    workspace: Workspace, packed: Sequence[Locked], mode: LockMode
+) -> tuple[dict[str, list[str]], dict[str, Path]]:
+    """The recipes that are built in each environment, and their entries' files."""
+    built: dict[str, list[str]] = {locked.environment: [] for locked in packed}
+    found = dict[str, Path]()
+    for name in (one for one in built if layout.install_records(workspace.root, one)):
+        environment = ensure(workspace, name, mode)
+        if recipes := built_here(environment):
+            # Their sources travel as they are now, so the libraries must be those sources'.
+            built[name] = build(environment, recipes).recipes
+        root = libraries.own_store(environment.state)
+        for recipe in built[name]:
+            for entry in libraries.entries(environment.state, recipe):
+                found |= {str(entry / path.name): path for path in (root / entry).iterdir()}
+    if not any(built.values()):
+        console.note("no kernels are built, so none travel; `toolpin build` works offline too")
+    return built, found
+
+
+def install_recipes(environment: Environment, recipes: Sequence[str]) -> None:
+    known = KnownRecipes(environment.workspace.root).folders
+    if unknown := [name for name in recipes if name not in known]:
+        console.warn(f"{quoted(unknown)} cannot be restored: there is no such recipe here")
+    if wanted := [name for name in recipes if name in known]:
+        build(environment, wanted)
+
+
+def of_packages(workspace: Workspace, packed: Sequence[Locked], mode: LockMode) -> dict[str, Path]:
+    """The entries' files, by their path in the kernel cache. What is not built yet is built now."""
+    found, root = dict[str, Path](), workspace.caches.kernels
+    for locked in (one for one in packed if one.source_packages):
+        install = source_install(ensure(workspace, locked.environment, mode, force=True), mode)
+        for one in install.packages:
+            with workspace.installing():
+                if one.is_editable:
+                    found |= {str(path.relative_to(root)): path for path in install.objects(one)}
+                    continue
+                wheel = install.restock(one)
+            if not wheel:
+                raise ToolpinError(
+                    f"the wheel of `{one.name}` cannot be kept in `{root}`",
+                    hint="check that folder's permissions and free space",
+                )
+            found |= {str(path.relative_to(root)): path for path in wheel.parent.iterdir()}
+    return found

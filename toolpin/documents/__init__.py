@@ -1,0 +1,1 @@
+"""The manifest, the lock and the name map, as data."""

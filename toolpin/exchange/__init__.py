@@ -1,0 +1,1 @@
+"""Other tools' files: dependency lists, locks, container files, workflows and packs."""

@@ -1,1 +1,0 @@
-"""Other tools' files: a project's dependency lists, and locks."""

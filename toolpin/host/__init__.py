@@ -1,1 +1,0 @@
-"""This machine: its GPUs, memory, disks, processes and environment variables."""

@@ -1,0 +1,184 @@
+"""Installing a locked environment, and preparing it for builds."""
+
+import os
+import shlex
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+
+from toolpin import console
+from toolpin.build.packages import installed as installed_sources
+from toolpin.build.packages import switches
+from toolpin.build.recipes import built_kernels
+from toolpin.build.source_install import Outcome, SourceInstall
+from toolpin.documents.lockfile import graph
+from toolpin.documents.lockfile.check import local_toolchain
+from toolpin.documents.lockfile.model import Locked
+from toolpin.documents.manifest import known_packages, local_gpus, tool_table
+from toolpin.documents.manifest.model import Manifest
+from toolpin.errors import BuildFailed, ToolpinError
+from toolpin.install import attached, cuda_tree, cxx_runtime, packages
+from toolpin.install.place import settled
+from toolpin.system import cuda_toolkit, detect
+from toolpin.toolchain import pins, rules
+from toolpin.toolchain.arch import arch_list
+from toolpin.toolchain.model import Target, Toolchain
+from toolpin.toolchain.paths import ToolchainPaths
+from toolpin.toolchain.request import Request
+from toolpin.toolchain.versions import release
+from toolpin.tools.pixi.markers import mark_installed, remove_if_moved
+from toolpin.tools.pixi.run import Pixi
+from toolpin.workspace import install_record
+from toolpin.workspace.activation import tasks
+from toolpin.workspace.activation.variables import KEY_VARIABLE, activate
+from toolpin.workspace.environment import Environment
+from toolpin.workspace.install_record import Installation
+from toolpin.workspace.model import Workspace
+
+
+def install(
+    workspace: Workspace,
+    locked: Locked,
+    *,
+    offline: bool,
+    lock_checked: bool,
+    builds: bool = True,
+    rebuild: Collection[str] = (),
+    skip_local: bool = False,
+) -> tuple[Installation, list[BuildFailed]]:
+    """Make the prefix match `locked`, but for the source packages that fail to build.
+
+    The caller holds the workspace's mutex.
+    """
+    manifest = workspace.manifest
+    name, toolchain = locked.environment, local_toolchain(manifest, locked)
+    if toolchain.nvcc_folder:
+        cuda_toolkit.require(toolchain.nvcc_folder, toolchain.nvcc or "")
+    python = attached.require(manifest, name, toolchain) if toolchain.attached else None
+    contents = install_record.sources(workspace)
+    prefix, pixi = settled(workspace, name)
+    _require_glibc(locked)
+    _warn_if_unfit(toolchain, tool_table.require_owner(manifest, name))
+    planned = _plan(manifest, locked, prefix, pixi)
+    entries = known_packages.of(
+        manifest
+    )  # A wrong entry is reported before gigabytes are installed.
+    if python:
+        planned = replace(planned, attached=python, switches=switches.of_all(entries, toolchain))
+
+    remove_if_moved(prefix)
+    what = "the compilers" if python else f"`{name}`"
+    paths = ToolchainPaths.in_prefix(prefix, toolchain)
+    packages.install(workspace, locked, paths, pixi, what, offline=offline)
+    cxx_runtime.load_at_start(prefix, toolchain)
+    if toolchain.nvcc:
+        cuda_tree.link(prefix, locked.platform, toolchain, python)
+    if python:
+        attached.prepare(manifest, name, planned)
+    tasks.prepare(planned, manifest.root)
+    _remove_old_kernels(workspace, name, planned)
+
+    for gone in installed_sources.every(prefix).keys() - {*locked.source_packages}:
+        installed_sources.forget(prefix, gone)
+    built = Outcome()
+    if builds and locked.source_packages:
+        inside = activate(workspace.manifest_path, name, planned, os.environ)
+        environment = Environment(workspace, name, planned, inside)
+        due = locked.without_folders() if skip_local else locked
+        built = SourceInstall(environment, due, offline=offline).run(rebuild)
+
+    done = replace(
+        planned,
+        fingerprint=install_record.fingerprint(workspace, contents, prefix),
+        lock_checked=lock_checked,
+        failed={package: error.message for package, error in built.failed.items()},
+        watched=attached.watched(python) if python else built.watched,
+    )
+    if not built.failed and not skip_local:
+        mark_installed(prefix, locked, pixi)
+    if not skip_local:  # Or the next command would take the environment for whole.
+        done.save(workspace, name)
+    return done, [*built.failed.values()]
+
+
+def _require_glibc(locked: Locked) -> None:
+    """Packages that cannot run here are not installed. conda's override counts, as for pixi."""
+    needed = graph.floor(locked, "__glibc")
+    present = os.environ.get("CONDA_OVERRIDE_GLIBC") or detect.glibc()
+    if needed and present and release(present) < release(needed):
+        raise ToolpinError(
+            f"`{locked.environment}` needs glibc {needed}, and this machine has {present}",
+            hint=f"`{tool_table.init_command(locked.environment)} --glibc {present}` locks for it",
+        )
+
+
+def _plan(manifest: Manifest, locked: Locked, prefix: Path, pixi: Pixi) -> Installation:
+    toolchain = local_toolchain(manifest, locked)
+    scripts, exports = _activation(manifest, locked)
+    if toolchain.nvcc and local_gpus.named(manifest.root):
+        exports.append([tool_table.ARCH_VARIABLE, arch_list(toolchain.archs)])
+    return Installation(
+        fingerprint="",
+        lock_checked=False,
+        name=manifest.name,
+        platform=locked.platform,
+        prefix=prefix,
+        pixi=str(pixi.program),
+        key=pins.build_key(locked, toolchain),
+        toolchain=toolchain,
+        scripts=scripts,
+        exports=exports,
+        tasks=manifest.tasks(locked.environment, locked.platform),
+        toolkit=install_record.toolkit_identity(toolchain),
+        pixi_manifest=str(pixi.manifest),
+        pixi_settings=dict(pixi.settings),
+    )
+
+
+def _remove_old_kernels(workspace: Workspace, environment: str, installed: Installation) -> None:
+    sites = {*installed.prefix.glob("lib/python*/site-packages"), installed.paths.site_packages}
+    for package in (site / built_kernels.NAME for site in sites):
+        if built_kernels.remove_if_stale(package, installed.key):
+            console.note("the toolchain changed, so its kernels are gone until `toolpin build`")
+    is_behind = os.environ.get(KEY_VARIABLE, installed.key) != installed.key
+    if is_behind and workspace.active_environment == environment:
+        console.warn(
+            "this shell still has the old toolchain's variables; leave it and enter again, or run "
+            '`eval "$(toolpin shell-hook)"`'
+        )
+
+
+def _warn_if_unfit(toolchain: Toolchain, owner: str) -> None:
+    """Say so if this machine has a driver or a GPU that cannot run what the toolchain builds."""
+    gpus = detect.gpus() if toolchain.torch_cuda else detect.Gpus()
+    machine = Target(glibc=detect.glibc(), driver=gpus.driver, archs=gpus.archs)
+    findings = [f for f in rules.check_machine(toolchain, machine) if f.severity == "error"]
+    for finding in findings:
+        console.warn(f"this machine cannot run the locked toolchain's code: {finding.evidence}")
+    if findings and gpus.driver:
+        target = Request(arch=gpus.archs, driver=gpus.driver)
+        hint = f"`{tool_table.init_command(owner)} {target.flags()}` locks a toolchain for it"
+        if all(finding.cause == "arch-not-built" for finding in findings):
+            named = shlex.quote(arch_list(gpus.archs))
+            hint += f"; `export {local_gpus.VARIABLE}={named}` builds for it and keeps the lock"
+        console.hint(hint)
+
+
+def _activation(manifest: Manifest, locked: Locked) -> tuple[list[str], list[list[str]]]:
+    """The manifest's scripts and variables, merged as pixi merges them."""
+    own = tool_table.feature_name(tool_table.require_owner(manifest, locked.environment))
+    scripts: list[str] = []
+    exports: dict[str, str] = {}
+    for feature in reversed(manifest.features(locked.environment)):
+        sections = list(manifest.sections(feature, locked.platform, "activation"))
+        listed = [manifest.strings(section, "scripts") for section in sections]
+        scripts += next(filter(None, reversed(listed)), [])
+        values = {k: str(v) for one in sections for k, v in manifest.table(one, "env").items()}
+        lost = [name for name in values if exports.get(name, values[name]) != values[name]]
+        if feature == own and lost:
+            console.warn(
+                f"`[feature.{own}]` sets {', '.join(lost)}, which replaces your own value; make "
+                "your change in that feature's `activation.env`"
+            )
+        exports |= values
+    return scripts, [[name, value] for name, value in exports.items()]

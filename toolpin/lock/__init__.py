@@ -1,0 +1,1 @@
+"""Choosing a toolchain, and making the lock of a manifest."""

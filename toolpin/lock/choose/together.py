@@ -1,0 +1,276 @@
+"""Choosing torch and Python together with the project's PyPI packages.
+
+The rules say which pairs of torch and Python can build for the target. uv says which of those the
+packages allow. A Python for which they all have wheels comes before one that needs builds.
+"""
+
+from dataclasses import replace
+from datetime import date
+
+from rattler import MatchSpec
+
+from toolpin.documents import name_map
+from toolpin.documents.manifest import tool_table
+from toolpin.documents.manifest.model import PYPI, Manifest
+from toolpin.documents.manifest.pypi_requirements import Wanted
+from toolpin.lock.choose import reasons
+from toolpin.lock.choose.constraints import resolver_for
+from toolpin.lock.choose.search import Choice
+from toolpin.lock.pypi import torch_index
+from toolpin.lock.pypi.project import Answer, Project, Terms, provided_releases
+from toolpin.toolchain import sources
+from toolpin.toolchain.model import WHEEL_TORCH, Toolchain
+from toolpin.toolchain.pypi import torch_wheels
+from toolpin.toolchain.refusal import Refusal
+from toolpin.toolchain.request import Request
+from toolpin.toolchain.sources.pypi import PINNED
+from toolpin.toolchain.versions import as_specifier, minor, release, satisfies
+from toolpin.tools.uv.messages import UvError
+from toolpin.tools.uv.model import Metadata
+from toolpin.workspace.model import Workspace
+
+_TOOLS = ("setuptools", "pip", "wheel")
+"""Asked for now, so that the cache can answer when the lock asks for them."""
+
+
+def choose(
+    workspace: Workspace,
+    manifest: Manifest,
+    owner: str,
+    platform: str,
+    request: Request,
+    held: Toolchain | None = None,
+    *,
+    strict: bool = False,
+) -> Choice:
+    """The best toolchain that the PyPI packages of `owner` allow.
+
+    Where they allow no torch of conda's, it is the best one without them, unless `strict`.
+    """
+    return _Chooser(workspace, manifest, owner, platform, request, held).choose(strict)
+
+
+class _Chooser:
+    def __init__(
+        self,
+        workspace: Workspace,
+        manifest: Manifest,
+        owner: str,
+        platform: str,
+        request: Request,
+        held: Toolchain | None,
+    ) -> None:
+        self.manifest, self.platform, self.request, self.held = manifest, platform, request, held
+        self.resolver = resolver_for(workspace, manifest, owner, platform, request)
+        self.is_wheel = request.source == WHEEL_TORCH
+        features = manifest.group_features(owner)
+        self.project = Project(workspace, manifest, features, platform, request)
+        feature = manifest.feature(tool_table.feature_name(owner))
+        pins = manifest.table(feature, "target", platform, PYPI)
+        ours = [Wanted.of_entry(n, pins[n], manifest.path) for n in pins if n in PINNED]
+        self.project.wanted = [one for one in self.project.wanted if one not in ours]
+        self.project.glibc = request.target(platform).glibc or ""
+        self.project.toolchain = None
+        self.provided: list[Metadata] = []
+
+    def choose(self, strict: bool) -> Choice:
+        if self.is_wheel:
+            self._learn_requested_release()
+            choice = self._search()
+            return replace(choice, pypi_pins=self._pins(choice.toolchain))
+        plain = reasons.choose(self.resolver, self.request, self.held)
+        if not self.project.wanted or self.request.attach:
+            return plain
+        names = name_map.read(self.manifest)
+        versions = {r.name.normalized: str(r.version) for r in plain.records}
+        self.provided = provided_releases({names.get(n, n): v for n, v in versions.items()})
+        try:
+            return self._search()
+        except UvError:
+            if strict:
+                raise
+            return plain  # Locking meets the same error, and knows more about it.
+
+    def _search(self) -> Choice:
+        groups = self._groups()
+        if not groups:
+            return reasons.choose(self.resolver, self.request, self.held)
+        best: tuple[int, Choice] | None = None
+        pythons, hopeless = {python for _, python in groups}, set[str]()
+        errors: list[UvError] = []
+        needed: Request | None = None
+        for (_, python), torches in groups.items():
+            if python not in pythons or hopeless.issuperset(torches):
+                continue
+            try:
+                answer = self._resolve(python, torches)
+            except UvError as error:
+                if not error.is_clash:
+                    raise
+                if error.blames_python or not self.is_wheel:
+                    errors.append(error)
+                if not error.blames_python:
+                    hopeless.update(torches)
+                needed = needed or self._without_rules(python, errors)
+                continue
+            narrowed = self._narrowed(answer, python)
+            if not (choice := self._choice(narrowed, groups)):
+                needed = needed or narrowed
+                continue
+            others = [
+                one for one in self.project.other_pythons(answer).values() if python not in one
+            ]
+            if not others:
+                return choice
+            best = min(filter(None, (best, (len(others), choice))), key=lambda pair: pair[0])
+            pythons &= set.intersection(*others)
+        if best:
+            return best[1]
+        if not needed and not (needed := self._with_any_python(groups, errors)):
+            raise next((one for one in errors if not one.blames_python), errors[0])
+        try:
+            return reasons.choose(self.resolver, needed, self.held)
+        except Refusal as refusal:
+            torch = (needed.torch or "").lstrip("=")
+            refusal.message = f"the project's packages lead to torch {torch}, and {refusal.message}"
+            raise
+
+    def _groups(self) -> dict[tuple[int, str], list[str]]:
+        """The releases of torch that the rules allow, by rank and Python. Best first."""
+        groups: dict[tuple[int, str], list[str]] = {}
+        fitting = self._pythons()
+        for toolchain, rank in self.resolver.search(self.request, self.held).allowed():
+            if (python := minor(toolchain.python or "")) in fitting:
+                groups.setdefault((rank, python), []).append(toolchain.torch or "")
+        if day := self.request.as_of:
+            then = date.fromisoformat(day)
+            groups = {
+                k: v for k, v in groups.items() if torch_wheels.had_wheels(k[1], then)
+            } or groups
+        if not self.is_wheel:
+            return groups
+        held = minor((self.held and self.held.python) or "0")
+        order = sorted(groups, key=lambda k: (k[0], k[1] != held, torch_wheels.python_rank(k[1])))
+        return {key: groups[key] for key in order}
+
+    def _pythons(self) -> dict[str, str]:
+        """The newest release of each Python series that the request and the manifest allow."""
+        specs = [MatchSpec(one) for one in self.resolver.others]
+        ranges = [str(one.version or "*") for one in specs if one.name.normalized == "python"]
+        return {
+            minor(version): version
+            for version in reversed(self.resolver.versions("python"))
+            if all(satisfies(version, spec) for spec in (self.request.python, *ranges))
+        }
+
+    def _resolve(self, python: str, torches: list[str] | None) -> Answer:
+        """With no `torches`, any release that the request allows."""
+        provided = [one for one in self.provided if one.name != "torch"]
+        provided += (Metadata("torch", one) for one in torches or () if not self.is_wheel)
+        specifier = self._only(torches) if torches else as_specifier(self.request.torch)
+        preferred = {one.name: str(one.version) for one in provided if one.name != "torch"}
+        if self.held and self.held.torch:
+            preferred["torch"] = self.held.torch
+        requirements = [f"torch{specifier}", *(_TOOLS if self.is_wheel else ())]
+        terms = Terms(self._pythons()[python], requirements, provided=provided, preferred=preferred)
+        return self.project.resolve(terms)
+
+    def _only(self, torches: list[str]) -> str:
+        first, *_, last = sorted([*torches, *torches], key=release)
+        known = dict.fromkeys(one.version for one in torch_wheels.builds("linux-64"))
+        between = [v for v in known if release(first) < release(v) < release(last)]
+        others = [f"!={version}" for version in between if version not in torches]
+        return f"=={first}" if first == last else ",".join([f">={first}", f"<={last}", *others])
+
+    def _without_rules(self, python: str, errors: list[UvError]) -> Request | None:
+        """The torch that the packages allow if the target is left aside. Raises if none can do."""
+        try:
+            return self._narrowed(self._resolve(python, None), python) if self.is_wheel else None
+        except UvError as error:
+            if not error.blames_python:
+                raise
+            errors.append(error)
+            return None
+
+    def _with_any_python(
+        self, groups: dict[tuple[int, str], list[str]], errors: list[UvError]
+    ) -> Request | None:
+        """Tries the Pythons for which the rules have left no torch."""
+        known = {
+            one for build in self.resolver.torches(self.request.source) for one in build.pythons
+        }
+        left = (self._pythons().keys() & known) - {python for _, python in groups}
+        found = (
+            self._without_rules(one, errors) for one in sorted(left, key=torch_wheels.python_rank)
+        )
+        return None if self.request.torch else next(filter(None, found), None)
+
+    def _narrowed(self, answer: Answer, python: str) -> Request:
+        torch = answer.releases["torch"]
+        if self.is_wheel and (found := self.project.described(answer, torch)):
+            self._learn(found)
+        asked = self.request.python or ""
+        series = (
+            f"{python}.*"
+            if satisfies(f"{python}.99", asked or None) or "|" in asked
+            else f"{asked},{python}.*"
+        )
+        return replace(self.request, torch=f"=={torch.version.partition('+')[0]}", python=series)
+
+    def _choice(self, narrowed: Request, groups: dict[tuple[int, str], list[str]]) -> Choice | None:
+        (_, python), torches = next(iter(groups.items()))
+        if not (choice := self.resolver.search(narrowed, self.held).best()):
+            return None
+        is_first_torch = choice.toolchain.torch == torches[0]
+        is_first_python = minor(choice.toolchain.python or "") == python
+        if is_first_torch and is_first_python and not self.request.as_of:
+            plain = self.resolver.search(
+                replace(self.request, python=narrowed.python), self.held
+            ).best()
+            if plain and plain.toolchain == choice.toolchain:
+                return plain
+        day = f" on {self.request.as_of}" if self.request.as_of else ""
+        return replace(
+            choice,
+            torch_reason=""
+            if is_first_torch
+            else f"the newest that the project's packages allow{day}",
+            python_reason="" if is_first_python else "the project's packages have wheels for it",
+        )
+
+    def _learn_requested_release(self) -> None:
+        """A release that is newer than toolpin's data is read from its own metadata."""
+        builds = self.resolver.torches(WHEEL_TORCH)
+        if not builds or any(satisfies(one.version, self.request.torch) for one in builds):
+            return
+        for python in sorted(
+            self._pythons().keys() & builds[0].pythons, key=torch_wheels.python_rank
+        ):
+            try:
+                self._narrowed(self._resolve(python, None), python)
+            except UvError as error:
+                if error.blames_python:
+                    continue
+                if not error.is_clash:
+                    raise
+            return
+
+    def _learn(self, torch: Metadata) -> None:
+        builds = self.resolver.torches(WHEEL_TORCH)
+        build = torch_wheels.read(torch.version or "", self.platform, torch.requires)
+        if release(build.version) > release(builds[-1].version) and build.version not in (
+            one.version for one in builds
+        ):
+            accepted = torch.requires_python
+            pythons = frozenset(s for s, v in self._pythons().items() if satisfies(v, accepted))
+            builds.append(replace(build, pythons=build.pythons or pythons))
+            builds.sort(key=lambda one: release(one.version), reverse=True)
+
+    def _pins(self, toolchain: Toolchain) -> dict[str, object]:
+        pins: dict[str, object] = {
+            **sources.SOURCES[WHEEL_TORCH].pypi_pins(toolchain, self.platform)
+        }
+        if "+" in (version := str(pins["torch"]).lstrip("=")):
+            python = toolchain.python or ""
+            pins["torch"] = torch_index.pin(self.project, self.request, "torch", version, python)
+        return pins

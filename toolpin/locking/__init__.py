@@ -1,1 +1,0 @@
-"""Changing the manifest and the lock."""

@@ -1,1 +1,0 @@
-"""One archive that takes a workspace to a machine with no network."""

@@ -1,1 +1,0 @@
-"""Choosing a toolchain for a request, and saying why."""

@@ -1,0 +1,236 @@
+"""Fetching locked files with pixi's mirrors, proxies and credentials, and checking their hashes."""
+
+import asyncio
+import hashlib
+import itertools
+import os
+import re
+import shutil
+import tempfile
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from rattler.package_streaming import download_to_writer
+
+from toolpin import console, files
+from toolpin.errors import TRUST_HINT, ToolpinError, network_hint
+from toolpin.system.network.connection import ATTEMPTS, Connection, timed_out, timeout
+from toolpin.toolchain.pypi.location import Location
+
+_AT_ONCE = 8
+_ATTEMPTS_WHEN_BUSY = {"429": 12, "503": 5}
+"""By status. Their pauses add up to five minutes, and to eight seconds."""
+_LONGEST_PAUSE = 60
+_STALLED = "stalled"
+
+
+@dataclass(frozen=True)
+class Download:
+    url: str
+    sha256: str | None
+    """`None` where the lock has none."""
+    path: Path
+    """Where it goes. Nothing is ever there but the whole, checked file."""
+    md5: str | None = None
+    """It counts only without a SHA-256."""
+    may_be_absent: bool = False
+
+
+def file_name(url: str) -> str:
+    return Location(url).file_name
+
+
+def local_path(location: str, root: Path) -> Path | None:
+    """The place on this machine that a locked location names, if it names one."""
+    return Location(location).path(root)
+
+
+def sha256_of(path: Path) -> str:
+    return _digest_of(path, "sha256")
+
+
+def _digest_of(path: Path, kind: str) -> str:
+    digest = hashlib.new(kind, usedforsecurity=False)
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def has_hash(path: Path, sha256: str | None, md5: str | None = None) -> bool:
+    return not _mismatch(path, sha256, md5)
+
+
+def require_hash(name: str, path: Path, sha256: str | None, md5: str | None = None) -> None:
+    if details := _mismatch(path, sha256, md5):
+        raise ToolpinError(
+            f"`{name}` is not the file that was locked{details}",
+            hint="check the index or mirror, and whether `pixi.lock` was edited",
+        )
+
+
+def _mismatch(path: Path, sha256: str | None, md5: str | None) -> str:
+    kind, locked = ("sha256", sha256) if sha256 else ("md5", md5)
+    if locked and (found := _digest_of(path, kind)) != locked:
+        return f"\n  locked {kind} {locked}\n  found  {kind} {found}"
+    return ""
+
+
+def warn_of_unhashed(names: Sequence[str]) -> None:
+    if listed := ", ".join(f"`{name}`" for name in names):
+        console.warn(f"the lock has no hash to check {listed} against")
+
+
+def fetch(
+    downloads: Sequence[Download],
+    connection: Connection,
+    title: str,
+    then: Callable[[Path], Awaitable[object]] | None = None,
+) -> None:
+    """Download or copy each file, and check its hash. `then` gets each while the others go on."""
+    if not downloads:
+        return
+    origins = {urlsplit(one.url)[:2]: one.url for one in downloads}
+    servers = {origin: _Server(connection, url) for origin, url in origins.items()}
+
+    async def fetch_all() -> None:
+        slots = asyncio.Semaphore(_AT_ONCE)
+        done = itertools.count(1)
+
+        async def one(download: Download) -> None:
+            async with slots:
+                await _fetch(servers[urlsplit(download.url)[:2]], download, connection)
+                if then:
+                    await then(download.path)
+            report(next(done), len(downloads))
+
+        # Not `as_completed`: asyncio would print a traceback for each failure after the first.
+        await asyncio.gather(*map(one, downloads))
+
+    with console.progress(title) as report:
+        asyncio.run(fetch_all())
+
+
+def pages(urls: Sequence[str], connection: Connection) -> dict[str, str]:
+    """The text of those that exist."""
+    with tempfile.TemporaryDirectory() as folder:
+        work = [
+            Download(url, None, Path(folder, str(n)), may_be_absent=True)
+            for n, url in enumerate(urls)
+        ]
+        fetch(work, connection, "Reading an index")
+        return {
+            one.url: one.path.read_text("utf-8", "replace") for one in work if one.path.exists()
+        }
+
+
+async def _fetch(server: "_Server", download: Download, connection: Connection) -> None:
+    download.path.parent.mkdir(parents=True, exist_ok=True)
+    draft = files.draft_of(download.path)
+    try:
+        if source := local_path(download.url, connection.root):
+            _copy(source, draft)
+        else:
+            await server.download(download.url, draft)
+        name = file_name(download.url)
+        await asyncio.to_thread(require_hash, name, draft, download.sha256, download.md5)
+        draft.replace(download.path)
+    except ToolpinError as error:
+        if not download.may_be_absent or "(404 " not in error.message:
+            raise
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _copy(source: Path, draft: Path) -> None:
+    if not source.is_file():
+        raise ToolpinError(f"the locked file `{source}` is missing", hint="restore it")
+    shutil.copyfile(source, draft)
+
+
+class _Sink:
+    """py-rattler would report a full disk as a failed request."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self.heard = time.monotonic()
+        self.error: OSError | None = None
+
+    def write(self, data: bytes) -> None:
+        try:
+            view = memoryview(data)
+            while view and self._descriptor >= 0:
+                view = view[os.write(self._descriptor, view) :]
+        except OSError as error:
+            self.error = error
+            raise
+        self.heard = time.monotonic()
+
+    def close(self) -> None:
+        descriptor, self._descriptor = self._descriptor, -1
+        os.close(descriptor)
+
+
+class _Server:
+    """Downloads from one origin. When it is too busy for one of them, all wait.
+
+    py-rattler's own retries ignore `Retry-After`, leave out a body that breaks off, and hide why a
+    request has failed. Its errors tell neither that header nor why a connection was not made.
+    """
+
+    def __init__(self, connection: Connection, url: str) -> None:
+        self._connection, self._client = connection, connection.client(url)
+        self._not_before = 0.0
+        self._is_announced = False
+
+    async def download(self, url: str, draft: Path) -> None:
+        name, seconds, login = file_name(url), timeout(), self._connection.with_login
+        for attempt in itertools.count(1):
+            while (left := self._not_before - time.monotonic()) > 0:
+                await asyncio.sleep(left)
+            if (reason := await self._failure(login(url), draft, seconds)) is None:
+                return
+            status = found[1] if (found := re.search(r"\b([45]\d\d) [A-Z]", reason)) else ""
+            is_final = status.startswith("4") and status not in ("408", "429")
+            if is_final or attempt >= _ATTEMPTS_WHEN_BUSY.get(status, ATTEMPTS):
+                raise _given_up(name, reason, seconds, is_secure=url.startswith("https:"))
+            if status in _ATTEMPTS_WHEN_BUSY:
+                self._pause(min(0.25 * 2**attempt, _LONGEST_PAUSE))
+            elif reason != _STALLED:
+                await asyncio.sleep(0.2 * attempt)
+
+    def _pause(self, seconds: float) -> None:
+        if seconds > 1 and not self._is_announced:
+            self._is_announced = True
+            console.note("the server is busy; waiting for it")
+        self._not_before = max(self._not_before, time.monotonic() + seconds)
+
+    async def _failure(self, url: str, draft: Path, seconds: float) -> str | None:
+        """Download once, and tell why that has failed, if it has."""
+        sink = _Sink(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666))
+        work = asyncio.ensure_future(download_to_writer(self._client, url, sink))
+        try:
+            while not work.done() and time.monotonic() - sink.heard < seconds:
+                await asyncio.wait([work], timeout=0.1)
+            failure = work.exception() if work.done() else _STALLED
+        finally:
+            work.cancel()
+            sink.close()
+        if sink.error:
+            raise sink.error
+        if not failure:
+            return None
+        return re.sub(r" for url \(.*?\)", "", str(failure).strip().splitlines()[0])
+
+
+def _given_up(name: str, reason: str, seconds: float, *, is_secure: bool) -> ToolpinError:
+    if reason == _STALLED:
+        return timed_out(f"cannot download `{name}`: the server sent nothing for {seconds:g} s")
+    hint = network_hint(reason)
+    if is_secure and reason == "error sending request":
+        reason = "the server is out of reach, or its TLS certificate is not trusted"
+        hint = f"check your network and proxy settings; for TLS, {TRUST_HINT}"
+    return ToolpinError(f"cannot download `{name}`: {reason}", hint=hint)

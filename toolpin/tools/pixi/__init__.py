@@ -1,0 +1,1 @@
+"""pixi, which locks conda packages, checks a lock and runs tasks."""

@@ -1,0 +1,34 @@
+"""Reading uv's cache. uv prints no package's requirements, but it keeps them there."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgpack
+
+from toolpin.tools.uv.model import Metadata
+
+
+def metadata(cache: Path, name: str, version: str) -> Metadata | None:
+    """What uv has read from a wheel of this release, or from its source archive."""
+    places = [f"wheels-v*/{index}/{name}/*.msgpack" for index in ("pypi", "*/*")]
+    found = [path for place in places for path in cache.glob(place)]
+    found = [path for path in found if path.name.startswith(version.partition("+")[0])]
+    found += _in_source_cache(cache, name, version, "metadata.msgpack")
+    for path in sorted(found, key=os.path.getmtime, reverse=True):
+        with path.open("rb") as file:
+            fields = next(msgpack.Unpacker(file, strict_map_key=False))
+        fields = fields[0] if isinstance(fields[0], list) else fields
+        if fields[1] == version:
+            return Metadata(name, version, tuple(fields[2]), fields[3])
+    return None
+
+
+def source(cache: Path, name: str, version: str) -> Path | None:
+    """The source archive that uv has unpacked in order to build it."""
+    return max(_in_source_cache(cache, name, version, "src"), key=os.path.getmtime, default=None)
+
+
+def _in_source_cache(cache: Path, name: str, version: str, entry: str) -> Iterable[Path]:
+    for index in ("pypi", "index/*"):
+        yield from cache.glob(f"sdists-v*/{index}/{name}/{version}/*/{entry}")
