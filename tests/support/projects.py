@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from toolpin.commands.init.steps import GivenFile
+from toolpin.commands.init.flags import GivenFile
 from toolpin.exchange import projects
 
 

@@ -50,6 +50,12 @@ class SourceInstall:
             offline,
         )
 
+    @classmethod
+    def of(cls, environment: Environment, *, offline: bool) -> "SourceInstall":
+        """For an environment that is installed."""
+        locked = environment.workspace.locked(environment.name, environment.installation.platform)
+        return cls(environment, locked, offline=offline)
+
     def _index_settings(self) -> dict[str, Any]:
         manifest, name = self._workspace.manifest, self._locked.environment
         options = pypi_requirements.options(manifest, manifest.features(name))

@@ -112,7 +112,7 @@ def request_options(function: Command) -> Command:
 
 
 def request_of(flags: dict[str, Any], here: Path) -> "Request":
-    from toolpin.commands.init.steps import nvcc_origin
+    from toolpin.commands.init.flags import nvcc_origin
     from toolpin.toolchain.request import parse_request
 
     if flags["nvcc_from"] is not None:

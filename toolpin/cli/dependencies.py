@@ -57,12 +57,10 @@ def add_command(
 
     They are added to every environment, or with -e to that one alone.
     """
-    from toolpin.commands import dependencies
+    from toolpin.commands.dependencies.add import add
 
     workspace, here = _workspace.require(), _workspace.here()
-    report(
-        dependencies.add(workspace, specs, environment, here, pypi=pypi, editable=editable), as_json
-    )
+    report(add(workspace, specs, environment, here, pypi=pypi, editable=editable), as_json)
 
 
 @click.command("remove", short_help="Remove dependencies.", epilog=example("toolpin remove pytest"))
@@ -74,9 +72,9 @@ def remove_command(
     names: tuple[str, ...], pypi: bool, as_json: bool, environment: str | None
 ) -> None:
     """Take dependencies out of the manifest and the lock."""
-    from toolpin.commands import dependencies
+    from toolpin.commands.dependencies.remove import remove
 
-    report(dependencies.remove(_workspace.require(), names, environment, pypi), as_json)
+    report(remove(_workspace.require(), names, environment, pypi), as_json)
 
 
 @click.command(
@@ -95,9 +93,9 @@ def update_command(
 
     With no names, the toolchain is chosen again too, for the same request and target.
     """
-    from toolpin.commands import dependencies
+    from toolpin.commands.dependencies.update import update
 
-    report(dependencies.update(_workspace.require(), names, environment, dry_run), as_json, dry_run)
+    report(update(_workspace.require(), names, environment, dry_run), as_json, dry_run)
 
 
 @click.command(
@@ -116,13 +114,13 @@ def lock_command(check: bool, dry_run: bool, as_json: bool, environment: str | N
 
     One lock contains every environment, so all of them are covered.
     """
-    from toolpin.commands import dependencies
+    from toolpin.commands.dependencies import lock
 
     workspace = _workspace.require()
     if not check:
-        report(dependencies.lock(workspace, environment, dry_run), as_json, dry_run)
+        report(lock.lock(workspace, environment, dry_run), as_json, dry_run)
         return
-    dependencies.check(workspace, environment)
+    lock.check(workspace, environment)
     if as_json:
         print_json({"changes": []})
     console.say("The lock satisfies the manifest and the rules")

@@ -128,7 +128,7 @@ def exec_command(
     the cache. What they build loads without toolpin.
     """
     from toolpin.commands import exec
-    from toolpin.commands.init.steps import channel_name
+    from toolpin.commands.init.flags import channel_name
     from toolpin.diagnose import cmake_folders
     from toolpin.system import interpreter
     from toolpin.toolchain.refusal import Offer, Refusal

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from toolpin import console, files
+from toolpin import console
 from toolpin.cli import _completions, _workspace
 from toolpin.cli._options import (
     environment_option,
@@ -49,37 +49,11 @@ def build_command(
     A NAME is a recipe, which becomes `toolpin_kernels.<name>`, or a locked source package. With
     no names, this builds toolpin's own recipes and those in the workspace's `recipes/` folder.
     """
-    from toolpin.build.recipes.build import build
-    from toolpin.build.recipes.known_recipes import KnownRecipes
-    from toolpin.build.recipes.package import write_wheel
-    from toolpin.commands import build as extensions
-    from toolpin.commands.ensure import ensure
+    from toolpin.commands.build import build
 
     workspace = _workspace.require()
-    available = KnownRecipes(workspace.root)
-    if wheel:  # Before a build that may take an hour.
-        files.make_folder(wheel)
-    packages = extensions.named(
-        workspace, environment, [n for n in recipes if n not in available.folders]
-    )
-    recipes = tuple(name for name in recipes if name not in packages)
-    if recipes or not packages:  # A typo is reported before gigabytes are installed.
-        available.check(recipes)
-    if packages:
-        names = [*dict.fromkeys(packages.values())]
-        for path in extensions.build(
-            workspace, environment, mode, names, wheel, rebuild=rebuild, force=force
-        ):
-            click.echo(path)
-        if not recipes:
-            return
-    result = build(ensure(workspace, environment, mode), recipes, available, rebuild=rebuild)
-    for name in result.recipes:
-        state = "From the cache:" if name in result.restored else "Up to date:"
-        state = "Built" if name in result.compiled else state
-        console.say(f"{state} toolpin_kernels.{name}")
-    if wheel:
-        click.echo(write_wheel(result.contents, wheel, result.bound_to))
+    for path in build(workspace, environment, mode, recipes, wheel, rebuild=rebuild, force=force):
+        click.echo(path)
 
 
 @click.command(
@@ -127,10 +101,7 @@ def bench_command(
     limit that memory bandwidth sets. A wrong result exits with 1. Without a GPU, CUDA kernels
     are built but not run.
     """
-    from toolpin.build.recipes.build import build
-    from toolpin.build.recipes.known_recipes import KnownRecipes
-    from toolpin.commands.bench import run_benchmark, show_report
-    from toolpin.commands.ensure import ensure
+    from toolpin.commands.bench import bench, show_report
 
     arguments = [f"--case={case}" for case in cases]
     switches = {"--quick": quick, "--json": as_json, "--force": force}
@@ -140,10 +111,7 @@ def bench_command(
             arguments.append(f"--{flag}={path if path == '-' else os.path.abspath(path)}")
     if paths["show"] is not None:
         return show_report(arguments)
-    available = KnownRecipes((workspace := _workspace.require()).root)
-    available.check(recipes)
-    built = build(active := ensure(workspace, environment, mode), recipes, available)
-    return run_benchmark(active, [*(recipes or built.recipes), *arguments])
+    return bench(_workspace.require(), environment, mode, recipes, arguments)
 
 
 @click.command(

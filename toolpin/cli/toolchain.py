@@ -16,11 +16,9 @@ from toolpin.cli._options import (
     request_of,
     request_options,
 )
-from toolpin.errors import UsageError
 
 if TYPE_CHECKING:
     from toolpin.commands.info import Description
-    from toolpin.commands.init.steps import GivenFile
     from toolpin.workspace.model import Workspace
 
 
@@ -84,7 +82,8 @@ def init_command(
     In a workspace that has a toolchain, the flags change that part of the request.
     """
     from toolpin.commands.info import describe
-    from toolpin.commands.init.steps import GivenFile, channel_name, initialise
+    from toolpin.commands.init.flags import GivenFile, channel_name
+    from toolpin.commands.init.steps import initialise, recreate
     from toolpin.documents.lockfile.check import with_toolchains
     from toolpin.toolchain.refusal import Refusal
     from toolpin.workspace.model import Workspace
@@ -95,17 +94,9 @@ def init_command(
     named = [one for value in frameworks for one in value.split(",")]
     request = request_of(flags, here)
     given = GivenFile.read(source, here) if source else None
-    is_lock = bool(given and _is_lock(given))
+    is_lock = bool(given and given.is_lock)
     if given and is_lock:
-        from toolpin.exchange.locks import reader, restore
-
-        if channels or named or request.attach:
-            flag = "--channel" if channels else "--with" if named else "--attach"
-            raise UsageError(
-                f"a lock is recreated exactly, so `{flag}` does not apply",
-                hint=f"leave it out; `toolpin init {flag} NAME` adds it afterwards",
-            )
-        restore.restore(workspace, reader.parse(given.data, given.path), environment, request)
+        recreate(workspace, environment, request, channels, named, given)
     else:
         try:
             initialise(workspace, name, request, channels, named, given)
@@ -128,12 +119,6 @@ def init_command(
     enter = "toolpin shell" + workspace.flag_for(name)
     there = "" if not folder or workspace.root == here else f"in `{folder}`, "
     console.hint(f"{there}`{enter}` installs the environment and enters it")
-
-
-def _is_lock(given: "GivenFile") -> bool:
-    from toolpin.exchange.locks.reader import format_of
-
-    return format_of(given.path.name, given.data) is not None
 
 
 def _report(workspace: "Workspace", chosen: "Description", *, is_given: bool) -> None:
@@ -174,7 +159,7 @@ def _report(workspace: "Workspace", chosen: "Description", *, is_given: bool) ->
 @json_option
 def matrix_command(channel: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """List the toolchains that can be locked for a target, best first. Writes nothing."""
-    from toolpin.commands.init.steps import channel_name
+    from toolpin.commands.init.flags import channel_name
     from toolpin.lock.choose.matrix import lockable
     from toolpin.toolchain.arch import arch_list
     from toolpin.workspace.model import Workspace

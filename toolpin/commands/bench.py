@@ -1,4 +1,4 @@
-"""Start the benchmark, which is part of `toolpin_kernels`."""
+"""`toolpin bench`. The benchmark itself is part of `toolpin_kernels`."""
 
 import importlib
 import signal
@@ -6,14 +6,33 @@ import sys
 from collections.abc import Sequence
 from types import ModuleType
 
+from toolpin.build.recipes.build import build
 from toolpin.build.recipes.built_kernels import NAME
-from toolpin.build.recipes.known_recipes import built_in_folder
+from toolpin.build.recipes.known_recipes import KnownRecipes, built_in_folder
+from toolpin.commands.ensure import ensure
 from toolpin.errors import ToolpinError
 from toolpin.system import process
 from toolpin.workspace.environment import Environment
+from toolpin.workspace.lock_mode import LockMode
+from toolpin.workspace.model import Workspace
 
 
-def run_benchmark(environment: Environment, arguments: Sequence[str]) -> int:
+def bench(
+    workspace: Workspace,
+    environment: str | None,
+    mode: LockMode,
+    recipes: Sequence[str],
+    arguments: Sequence[str],
+) -> int:
+    """Build `recipes`, or else every one, and run their benchmark. Returns its exit code."""
+    available = KnownRecipes(workspace.root)
+    available.check(recipes)  # A typo is reported before gigabytes are installed.
+    active = ensure(workspace, environment, mode)
+    built = build(active, recipes, available)
+    return _run(active, [*(recipes or built.recipes), *arguments])
+
+
+def _run(environment: Environment, arguments: Sequence[str]) -> int:
     """Run it in the environment's Python, on this terminal, and return its exit code."""
     code = process.capture(
         [environment.paths.python, "-m", f"{NAME}.bench", *arguments],

@@ -1,12 +1,15 @@
-"""`toolpin build` for source packages."""
+"""`toolpin build`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from toolpin import console
-from toolpin.build.source_install import SourceInstall
+from toolpin import console, files
+from toolpin.build.recipes.build import build as build_recipes
+from toolpin.build.recipes.built_kernels import NAME
+from toolpin.build.recipes.known_recipes import KnownRecipes
+from toolpin.build.recipes.package import write_wheel
 from toolpin.commands.ensure import ensure
 from toolpin.documents.manifest import known_packages
 from toolpin.errors import UsageError, did_you_mean
@@ -16,7 +19,49 @@ from toolpin.workspace.lock_mode import LockMode
 from toolpin.workspace.model import Workspace
 
 
-def named(workspace: Workspace, environment: str | None, words: Sequence[str]) -> dict[str, str]:
+def build(
+    workspace: Workspace,
+    environment: str | None,
+    mode: LockMode,
+    words: Sequence[str],
+    folder: Path | None,
+    *,
+    rebuild: bool,
+    force: bool,
+) -> Iterator[Path]:
+    """Build the source packages and recipes that `words` name, or else every recipe.
+
+    With a `folder`, this yields each wheel that it has put there.
+    """
+    # What is wrong with the command is reported before gigabytes are installed.
+    available = KnownRecipes(workspace.root)
+    if folder:
+        files.make_folder(folder)
+    packages = _named(
+        workspace, environment, [one for one in words if one not in available.folders]
+    )
+    recipes = [one for one in words if one not in packages]
+    if has_recipes := bool(recipes or not packages):
+        available.check(recipes)
+
+    if names := [*dict.fromkeys(packages.values())]:
+        anew = names if rebuild else ()
+        active = ensure(workspace, environment, mode, force=True, rebuild=anew, needed=names)
+        console.say(f"Installed {', '.join(f'`{name}`' for name in names)}")
+        if folder:
+            yield from _exported(active, mode, names, folder, force=force)
+
+    if has_recipes:
+        active = ensure(workspace, environment, mode)
+        result = build_recipes(active, recipes, available, rebuild=rebuild)
+        for name in result.recipes:
+            state = "From the cache:" if name in result.restored else "Up to date:"
+            console.say(f"{'Built' if name in result.compiled else state} {NAME}.{name}")
+        if folder:
+            yield write_wheel(result.contents, folder, result.bound_to)
+
+
+def _named(workspace: Workspace, environment: str | None, words: Sequence[str]) -> dict[str, str]:
     """Those of `words` that name a source package, each with the name that the lock has."""
     lock, name = workspace.lock if words else None, workspace.environment_name(environment)
     if not (locked := lock and lock.get(name, detect.conda_platform())):
@@ -38,33 +83,12 @@ def named(workspace: Workspace, environment: str | None, words: Sequence[str]) -
     return found
 
 
-def build(
-    workspace: Workspace,
-    environment: str | None,
-    mode: LockMode,
-    names: Sequence[str],
-    folder: Path | None,
-    *,
-    rebuild: bool,
-    force: bool,
+def _exported(
+    active: Environment, mode: LockMode, names: Sequence[str], folder: Path, *, force: bool
 ) -> list[Path]:
-    """Bring these packages up to date. With a `folder`, copy their wheels there."""
-    anew = names if rebuild else ()
-    active = ensure(workspace, environment, mode, force=True, rebuild=anew, needed=names)
-    console.say(f"Installed {', '.join(f'`{name}`' for name in names)}")
-    if not folder:
-        return []
-    with workspace.installing(), workspace.caches.mutex(shared=True):
-        install = source_install(active, mode)
-        return [
-            install.export(one, folder, force=force)
-            for one in install.packages
-            if one.name in names
-        ]
+    from toolpin.build.source_install import SourceInstall
 
-
-def source_install(environment: Environment, mode: LockMode) -> SourceInstall:
-    lock = environment.workspace.require_lock()
-    locked = lock.get(environment.name, environment.installation.platform)
-    assert locked
-    return SourceInstall(environment, locked, offline=mode.with_variables().offline)
+    with active.workspace.installing(), active.workspace.caches.mutex(shared=True):
+        install = SourceInstall.of(active, offline=mode.with_variables().offline)
+        due = (one for one in install.packages if one.name in names)
+        return [install.export(one, folder, force=force) for one in due]

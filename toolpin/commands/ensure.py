@@ -73,8 +73,7 @@ def _merely_touched(
 
     variables = activate(workspace.manifest_path, name, found, os.environ)
     environment = Environment(workspace, name, found, variables)
-    install = SourceInstall(environment, workspace.locked(name, found.platform), offline=True)
-    return found if install.unchanged() else None
+    return found if SourceInstall.of(environment, offline=True).unchanged() else None
 
 
 def _report_failed(

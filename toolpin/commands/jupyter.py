@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 from toolpin import console, files, folders
-from toolpin.commands import dependencies
+from toolpin.commands.dependencies.add import add
 from toolpin.commands.ensure import ensure
 from toolpin.documents.manifest import tool_table
 from toolpin.errors import ToolpinError
@@ -37,7 +37,7 @@ def register(workspace: Workspace, asked: str | None, mode: LockMode) -> tuple[s
         console.note(f"adding `{_PACKAGE}`, which a notebook talks to")
         alone = name if len(workspace.manifest.environments) > 1 else None
         pypi = source == WHEEL_TORCH
-        dependencies.add(workspace, [_PACKAGE], alone, workspace.root, pypi=pypi, editable=False)
+        add(workspace, [_PACKAGE], alone, workspace.root, pypi=pypi, editable=False)
     active = ensure(workspace, name, mode)
     probe = [str(active.paths.python), "-c", f"import {_PACKAGE}"]
     if process.capture(probe, env=active.variables).returncode:

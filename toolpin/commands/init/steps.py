@@ -1,57 +1,22 @@
 """`toolpin init`: from flags and the host to a request, and from that to the two files."""
 
-import os
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import replace
 
-from toolpin import console, credentials, files
-from toolpin.commands.init import attempts
-from toolpin.commands.init.attempts import Attempt
-from toolpin.documents.lockfile.check import broken_rules, request_mismatch, with_toolchains
-from toolpin.documents.lockfile.model import Lock
-from toolpin.documents.manifest import known_packages, pypi_requirements, tool_table
-from toolpin.documents.manifest.draft import Draft
-from toolpin.documents.manifest.model import DEFAULT, DEFAULT_CHANNEL
-from toolpin.errors import BuildFailed, ToolpinError, UsageError
-from toolpin.exchange.projects import Adopted, read_project, to_manifest
+from toolpin import console
+from toolpin.commands.init.flags import GivenFile
+from toolpin.commands.init.search import Search
+from toolpin.documents.manifest import known_packages, tool_table
+from toolpin.errors import UsageError
+from toolpin.exchange.locks import reader, restore
 from toolpin.lock import pixi_lock
-from toolpin.lock.choose import attach, choice
-from toolpin.lock.choose.target_defaults import with_defaults
+from toolpin.lock.choose import attach
 from toolpin.lock.commit import commit
-from toolpin.lock.pypi import indexes
-from toolpin.lock.pypi.project import Project
-from toolpin.lock.pypi.torch_index import NotOnIndex
-from toolpin.lock.relock import Update
-from toolpin.lock.solve import solve
-from toolpin.system import cuda_toolkit, interpreter
-from toolpin.system.network.repodata import Channels
-from toolpin.toolchain.model import CONDA_TORCH, WHEEL_TORCH
-from toolpin.toolchain.refusal import Refusal
-from toolpin.toolchain.request import PLATFORMS, Request
-from toolpin.tools.uv.messages import UvError
+from toolpin.system import interpreter
+from toolpin.toolchain.request import Request
 from toolpin.workspace import discovery
 from toolpin.workspace.model import Workspace
-
-
-@dataclass(frozen=True)
-class GivenFile:
-    """The file that `--from` names. It is read once, since it may be a pipe."""
-
-    path: Path
-    data: bytes
-    base: Path
-    """The folder in which the user runs the command."""
-
-    @classmethod
-    def read(cls, path: Path, base: Path) -> "GivenFile":
-        if os.path.isdir(path):
-            raise ToolpinError(
-                f"`{path}` is a folder",
-                hint="give its `requirements.txt`, `environment.yml`, `pyproject.toml` or lock",
-            )
-        return cls(path, files.read_bytes(path), base)
 
 
 def initialise(
@@ -69,33 +34,43 @@ def initialise(
             hint="pixi allows lower-case letters, digits and dashes",
         )
     _ = workspace.lock  # A lock from a newer pixi is refused before any work is done.
-    job = _Init(
-        workspace, environment, channels, [*map(known_packages.framework, frameworks)], given
-    )
+    extensions = [*map(known_packages.framework, frameworks)]
     if workspace.manifest_path.exists():
         pixi_lock.check_manifest(workspace)
     elif above := discovery.manifest_above(workspace.root):
         console.note(f"this makes a new workspace inside the one at `{above.parent}`")
-    if place := _attached_place(workspace, environment, asked):
-        if given or frameworks:
-            raise UsageError(
-                f"`{'--from' if given else '--with'}` does not apply to an attached environment",
-                hint="install those packages with `toolpin run pip install`",
-            )
-        observed = interpreter.observe(
-            interpreter.attached(place, workspace.root, as_it_is=bool(asked.attach))
+
+    if not (place := _attached_place(workspace, environment, asked)):
+        draft, lock = Search(workspace, environment, channels, extensions, given).run(asked)
+    elif given or frameworks:
+        raise UsageError(
+            f"`{'--from' if given else '--with'}` does not apply to an attached environment",
+            hint="install those packages with `toolpin run pip install`",
         )
-        whole = attach.request(
-            workspace.manifest, environment, replace(asked, attach=place), observed
-        )
-        commit(workspace, *attach.locked(workspace, environment, whole, observed, channels))
-        return
-    try:
-        draft, lock, said = job.first_that_locks(asked)
-    except ToolpinError as error:
-        raise job.with_offers(error, asked) from error
-    console.release(*said)
+    else:
+        python = interpreter.attached(place, workspace.root, as_it_is=bool(asked.attach))
+        observed, asked = interpreter.observe(python), replace(asked, attach=place)
+        whole = attach.request(workspace.manifest, environment, asked, observed)
+        draft, lock = attach.locked(workspace, environment, whole, observed, channels)
     commit(workspace, draft, lock)
+
+
+def recreate(
+    workspace: Workspace,
+    environment: str | None,
+    asked: Request,
+    channels: Sequence[str],
+    frameworks: Sequence[str],
+    given: GivenFile,
+) -> None:
+    """Write a manifest around the lock in `given`. Nothing is solved."""
+    if channels or frameworks or asked.attach:
+        flag = "--channel" if channels else "--with" if frameworks else "--attach"
+        raise UsageError(
+            f"a lock is recreated exactly, so `{flag}` does not apply",
+            hint=f"leave it out; `toolpin init {flag} NAME` adds it afterwards",
+        )
+    restore.restore(workspace, reader.parse(given.data, given.path), environment, asked)
 
 
 def _attached_place(workspace: Workspace, environment: str, asked: Request) -> str | None:
@@ -103,171 +78,3 @@ def _attached_place(workspace: Workspace, environment: str, asked: Request) -> s
         return attach.as_stored(asked.attach, workspace.root)
     is_kept = not asked.torch_from and environment in tool_table.owners(workspace.manifest)
     return tool_table.request(workspace.manifest, environment).attach if is_kept else None
-
-
-@dataclass
-class _Init:
-    workspace: Workspace
-    environment: str
-    channels: Sequence[str]
-    frameworks: Sequence[known_packages.Extension]
-    given: GivenFile | None
-    draft: Draft | None = None
-    """That of the latest attempt."""
-
-    def first_that_locks(self, flags: Request) -> tuple[Draft, Lock, list[str]]:
-        """The manifest, its lock, and the messages that belong to them."""
-        file = self._adopted(CONDA_TORCH) or Adopted()
-        saved, errors = self.workspace.manifest, {}
-        for attempt in attempts.plan(
-            saved, self.environment, flags, file.request, file.is_pip_style
-        ):
-            try:
-                with console.held_back() as said:
-                    return *self._attempt(flags, attempt), said
-            except UsageError:
-                raise
-            except ToolpinError as error:
-                if glibc := attempts.newer_glibc(error, flags):
-                    draft, lock, said = self.first_that_locks(replace(flags, glibc=glibc))
-                    why = f"a wheel needs glibc {glibc}, so the lock is for that glibc and later"
-                    return draft, lock, [*said, console.labelled("note", why)]
-                if attempts.is_final(error) and attempt.source == WHEEL_TORCH:
-                    raise
-                errors[attempt] = error
-                if not isinstance(error, Refusal | UvError | NotOnIndex):
-                    break
-        raise attempts.reported(errors, file.request)
-
-    def with_offers(self, error: ToolpinError, flags: Request) -> ToolpinError:
-        def locks(request: Request) -> bool:
-            try:
-                return not has_packages or bool(self.first_that_locks(request))
-            except ToolpinError:
-                return False
-
-        draft, more = self.draft, []
-        has_packages = bool(
-            self.given or pypi_requirements.environments_using(self.workspace.manifest)
-        )
-        is_clash = isinstance(error, Refusal | BuildFailed) or attempts.is_final(error)
-        if draft and self.given and is_clash and not flags.as_of:
-            platform = (*flags.platform, *draft.platforms(self.environment))[0]
-            ours = tool_table.feature_name(self.environment)
-            features = [one for one in draft.features(self.environment) if one != ours]
-            project = Project(self.workspace, draft, features, platform, flags)
-            torch = flags.torch or (self._adopted(WHEEL_TORCH) or Adopted()).request.torch
-            more = [*filter(None, [attempts.earlier_day(project, torch)])]
-        return attempts.with_working_offers(error, more, flags, locks)
-
-    def _adopted(self, source: str) -> Adopted | None:
-        given, root = self.given, self.workspace.root
-        return read_project(given.path, given.data, root, given.base, source) if given else None
-
-    def _attempt(self, flags: Request, attempt: Attempt) -> tuple[Draft, Lock]:
-        workspace, name = self.workspace, self.environment
-        self.draft = draft = Draft(workspace.manifest)
-        if self.channels or not draft.channels(DEFAULT):
-            listed = self.channels or [DEFAULT_CHANNEL]
-            draft.extend([draft.workspace_key, "channels"], listed, front=True)
-        source = WHEEL_TORCH if attempt.source == WHEEL_TORCH else "*"
-        asked = replace(flags, torch_from=source)
-        if adopted := self._adopted(attempt.source):
-            cuda = None if attempt.cuda == "*" else attempt.cuda or adopted.request.cuda
-            asked = _over_file(asked, replace(adopted.request, cuda=cuda))
-            to_manifest.carry_over(draft, name, adopted, asked.cpu, self._needs_torch(draft))
-        indexes.start(workspace, draft)
-        again = bool(adopted or self.frameworks) or draft.text != workspace.manifest.text
-        _pin(workspace, draft, name, asked, self.frameworks, again=again)
-        if adopted:
-            to_manifest.carry_over_marked(draft, name, adopted)
-        if attempt.note:
-            console.note(attempt.note)
-        is_old = name in tool_table.owners(workspace.manifest)
-        days = {tool_table.request(one, name).as_of for one in (workspace.manifest, draft)}
-        return draft, solve(
-            workspace, draft, Update((), name) if is_old and len(days) > 1 else None
-        )
-
-    def _needs_torch(self, draft: Draft) -> Callable[[str], bool]:
-        """Whether a conda package depends on conda's torch."""
-
-        def needs(name: str) -> bool:
-            channels = Channels(
-                draft.channels(self.environment), PLATFORMS[0], self.workspace.connection
-            )
-            newest = max(channels.records(name), key=lambda one: one.version, default=None)
-            return any(one.split()[0] == "pytorch" for one in (newest.depends if newest else ()))
-
-        return needs
-
-
-def _over_file(flags: Request, file: Request) -> Request:
-    """`flags` over the file's request. A `*` stays, so that it also clears what is stored."""
-    cleared = {name: "*" for name, value in vars(flags).items() if value == "*"}
-    return replace(flags.over(file), **cleared)  # type: ignore[arg-type]
-
-
-def _pin(
-    workspace: Workspace,
-    draft: Draft,
-    environment: str,
-    asked: Request,
-    chosen: Sequence[known_packages.Extension],
-    *,
-    again: bool,
-) -> None:
-    """Choose the toolchain. Unless `again`, one that already fits the request stays."""
-    saved = workspace.manifest
-    if environment not in tool_table.owners(saved):
-        request = with_defaults(asked.over(Request()), saved, environment, from_host=True)
-        choice.pin(workspace, draft, environment, request, frameworks=chosen)
-        return
-    stored = tool_table.request(saved, environment)
-    request = with_defaults(asked.over(stored), saved, environment, from_host=stored.cpu)
-    if request != stored or again or not _is_locked_as_asked(workspace, environment):
-        names_version = any((asked.torch, asked.cuda, asked.python, asked.gcc, asked.as_of))
-        held = {} if names_version else choice.locked_toolchains(saved, workspace.lock, environment)
-        choice.pin(workspace, draft, environment, request, held, chosen)
-
-
-def channel_name(text: str, base: Path, flag: str = "--channel") -> str:
-    """A `--channel` as the manifest keeps it. A folder, starting at `base`, becomes a URL."""
-    if credentials.has_login(f"{text}/"):
-        raise UsageError(
-            f"`{text}` contains credentials, which would be written to the manifest and the lock",
-            hint="leave them out, and store them with `pixi auth login`",
-        )
-    if not text.strip():
-        raise UsageError(f"`{flag}` is empty", hint="give a name, a URL or a folder")
-    folder = base / os.path.expanduser(text)
-    is_folder = text.startswith((".", "/", "~")) or (folder / "noarch").is_dir()
-    return Path(os.path.realpath(folder)).as_uri() if is_folder else text
-
-
-def nvcc_origin(text: str, base: Path) -> str:
-    """A `--nvcc-from` as the manifest keeps it: a toolkit's absolute path, or a channel."""
-    if text in ("*", DEFAULT_CHANNEL):
-        return "*"
-    folder = Path(os.path.abspath(base / os.path.expanduser(text)))
-    is_path = text.startswith((".", "/", "~")) or (text.strip() and folder.is_dir())
-    if not is_path or (folder / "noarch").is_dir():
-        return channel_name(text, base, "--nvcc-from")
-    if folder == Path("/usr"):
-        raise UsageError(
-            "`/usr` has the system's own headers, which must stay out of the builds",
-            hint="name a folder that has only the CUDA toolkit, such as `/usr/local/cuda-11.8`",
-        )
-    cuda_toolkit.version(str(folder))
-    return str(folder)
-
-
-def _is_locked_as_asked(workspace: Workspace, environment: str) -> bool:
-    manifest, lock = workspace.manifest, workspace.lock
-    pairs = with_toolchains(manifest, lock) if lock else []
-    own = [pair for pair in pairs if pair[0].environment == environment]
-    return (
-        len(own) == len(tool_table.request(manifest, environment).platform)
-        and not any(broken_rules(manifest, *one) or request_mismatch(manifest, *one) for one in own)
-        and pixi_lock.is_up_to_date(workspace)
-    )

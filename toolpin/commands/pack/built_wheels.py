@@ -8,7 +8,7 @@ from toolpin.build.recipes import libraries
 from toolpin.build.recipes.build import build, built_here
 from toolpin.build.recipes.known_recipes import KnownRecipes
 from toolpin.build.recipes.recipe import quoted
-from toolpin.commands.build import source_install
+from toolpin.build.source_install import SourceInstall
 from toolpin.commands.ensure import ensure
 from toolpin.documents.lockfile.model import Locked
 from toolpin.errors import ToolpinError
@@ -50,7 +50,8 @@ def of_packages(workspace: Workspace, packed: Sequence[Locked], mode: LockMode) 
     """The entries' files, by their path in the kernel cache. What is not built yet is built now."""
     found, root = dict[str, Path](), workspace.caches.kernels
     for locked in (one for one in packed if one.source_packages):
-        install = source_install(ensure(workspace, locked.environment, mode, force=True), mode)
+        active = ensure(workspace, locked.environment, mode, force=True)
+        install = SourceInstall.of(active, offline=mode.offline)
         for one in install.packages:
             with workspace.installing():
                 if one.is_editable:

@@ -1,0 +1,1 @@
+"""`add`, `remove`, `update` and `lock`. Each leaves a consistent workspace, or changes nothing."""

@@ -1,0 +1,39 @@
+"""`toolpin update`."""
+
+from collections.abc import Sequence
+
+from packaging.utils import canonicalize_name
+
+from toolpin.commands.dependencies.change import apply, checked_draft
+from toolpin.documents.lockfile.changes import Change
+from toolpin.documents.manifest import tool_table
+from toolpin.errors import ToolpinError, did_you_mean
+from toolpin.lock.choose import choice
+from toolpin.lock.relock import Update
+from toolpin.toolchain import packages
+from toolpin.workspace.model import Workspace
+
+
+def update(
+    workspace: Workspace, names: Sequence[str], environment: str | None, dry_run: bool
+) -> list[Change]:
+    """Move `names` to their newest versions; with none, everything, the toolchain included."""
+    draft = checked_draft(workspace, environment)
+    if not names or any(map(packages.flag_for, names)):
+        for owner in tool_table.owners(draft):
+            if environment is None or owner == tool_table.owner_of(draft, environment):
+                choice.pin(workspace, draft, owner, tool_table.request(draft, owner))
+    known = {
+        canonicalize_name(one): one
+        for locked in (workspace.lock.all() if workspace.lock else ())
+        if environment in (None, locked.environment)
+        for one in (*locked.conda, *locked.pypi)
+    }
+    chosen = []
+    for name in names:
+        keys = map(canonicalize_name, (name, packages.locked_name(name) or name))
+        if not (found := next(filter(None, map(known.get, keys)), None)):
+            hint = did_you_mean(name, list(known.values())) or "`toolpin add` adds a package"
+            raise ToolpinError(f"`{name}` is not in the lock", hint=hint)
+        chosen.append(found)
+    return apply(workspace, draft, Update(chosen, environment), dry_run=dry_run)
