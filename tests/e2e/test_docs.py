@@ -23,11 +23,11 @@ COMPILES = re.compile(r"toolpin (build|bench|new|doctor)\b|toolpin_kernels|examp
 ELSEWHERE = {
     r"^scripts/test": "this very run",
     r"^scripts/demo|(pip|uv tool) install .*\.$|wheels": "tests/e2e/test_installers.py",
-    r"^pip install .*dist/": "tests/kernels/test_commands.py",
-    r"^toolpin add --pypi|--with |--torch-from pypi": "tests/install/test_pypi.py, tests/pypi",
-    r"flash-attn": "tests/e2e/test_source_builds.py, tests/attach, with smaller packages",
-    r"^toolpin jupyter": "tests/environment/test_interpreter.py",
-    r"conda-lock install|micromamba create": "tests/formats/test_export.py",
+    r"^pip install .*dist/": "tests/build/recipes/test_commands.py",
+    r"^toolpin add --pypi|--with |--torch-from pypi": "tests/install/test_pypi.py, tests/lock/pypi",
+    r"flash-attn": "tests/e2e/test_source_builds.py, tests/commands/attach, with smaller packages",
+    r"^toolpin jupyter": "tests/workspace/activation/test_interpreter_script.py",
+    r"conda-lock install|micromamba create": "tests/exchange/test_export.py",
     r"benchmarks[/.]": "nowhere: these take an hour",
 }
 # A full benchmark takes a minute, so each one gets a small case. `python` is the environment's.

@@ -13,7 +13,7 @@ from toolpin.build.recipes import built_kernels
 
 pytestmark = pytest.mark.e2e
 
-DOCS = Path(__file__).parents[2] / "docs" / "recipes.md"
+DOCS = Path(__file__).parents[3] / "docs" / "recipes.md"
 
 
 @pytest.fixture
