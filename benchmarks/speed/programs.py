@@ -10,8 +10,10 @@ TOOLPIN = str(Path(sysconfig.get_path("scripts"), "toolpin"))
 """The installed command, whose launcher is part of what a user waits for."""
 
 
-def output_of(*command: str | Path, env: Mapping[str, str] | None = None) -> str:
-    done = subprocess.run(command, env=env, capture_output=True, text=True)
+def output_of(
+    *command: str | Path, env: Mapping[str, str] | None = None, cwd: Path | None = None
+) -> str:
+    done = subprocess.run(command, env=env, cwd=cwd, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stdout + done.stderr)
     return done.stdout

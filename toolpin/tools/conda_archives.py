@@ -13,7 +13,7 @@ from rattler import RepoDataRecord
 from rattler.exceptions import InstallerError
 from rattler.package_streaming import download_and_extract
 
-from toolpin import console
+from toolpin import console, files
 from toolpin.errors import ToolpinError
 from toolpin.system import disk_space
 from toolpin.system.network import download
@@ -94,8 +94,8 @@ def cache(
         due = [one for one in records if not (unless_proved and _is_proved(caches, one))]
         size = sum(record.size or 0 for record in due)
         disk_space.require("downloading", (caches.packages, size * disk_space.UNPACKED))
-        scratch = caches.packages / ".toolpin-downloads"
-        shutil.rmtree(scratch, ignore_errors=True)  # What a kill has left.
+        scratch = caches.packages / f".downloads{files.DISCARDED}"
+        shutil.rmtree(scratch, ignore_errors=True)  # What a kill has left. `cache clean` also does.
         scratch.mkdir(parents=True)
         by_path = {scratch / archive_name(one): one for one in due}
         try:
