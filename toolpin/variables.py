@@ -33,7 +33,11 @@ def flag_name(name: str) -> str:
 
 
 def is_on(variable: str) -> bool:
-    return os.environ.get(variable, "").strip().lower() in _YES
+    return is_yes(os.environ.get(variable, ""))
+
+
+def is_yes(text: str) -> bool:
+    return text.strip().lower() in _YES
 
 
 def in_ci() -> bool:

@@ -29,6 +29,8 @@ SECRET = (
 )
 """Files and folders that stay behind whatever git says of them."""
 LIKELY_SECRET = "as likely to contain credentials"
+_BUILT = ("*.so", "*.so.*", "*.a", "*.o", "*.pyi", "*.cubin", "*.ptx", "*version*.py", "*_pb2*.py")
+"""What a build leaves in its package's folder, and git rightly ignores."""
 
 
 def require_carriable(manifest: Manifest, locked: Locked) -> None:
@@ -130,7 +132,8 @@ class Selection:
         for paths in filter(None, origins.values()):
             path = paths[0]
             is_meant = self._is_asked_for(path)
-            if all(map(self._why_private, paths)) and not is_meant and not _is_built(path):
+            is_built = _matches(Path(path.name), _BUILT)
+            if all(map(self._why_private, paths)) and not is_meant and not is_built:
                 name = str(path.relative_to(self._root))
                 raise ToolpinError(
                     f"the build has put `{name}` into `{wheel.name}`: {self._why_private(path)}",
@@ -288,22 +291,6 @@ def _walk(place: Path, is_wanted: Callable[[Path], bool]) -> Iterator[Path]:
         links = [name for name in inner if (here / name).is_symlink()]
         inner[:] = sorted(n for n in inner if is_wanted(here / n) and not _is_made(here / n))
         yield from (here / n for n in sorted([*names, *links]) if not _matches(Path(n), _NEVER))
-
-
-def _is_built(path: Path) -> bool:
-    """What a build leaves in its package's folder, and git rightly ignores."""
-    made = (
-        "*.so",
-        "*.so.*",
-        "*.a",
-        "*.o",
-        "*.pyi",
-        "*.cubin",
-        "*.ptx",
-        "*version*.py",
-        "*_pb2*.py",
-    )
-    return _matches(Path(path.name), made)
 
 
 def _is_made(folder: Path) -> bool:

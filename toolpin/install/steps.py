@@ -57,12 +57,12 @@ def install(
     python = attached.require(manifest, name, toolchain) if toolchain.attached else None
     contents = install_record.sources(workspace)
     prefix, pixi = settled(workspace, name)
-    _require_glibc(locked)
-    _warn_if_unfit(toolchain, tool_table.require_owner(manifest, name))
+    owner = tool_table.require_owner(manifest, name)
+    _require_glibc(locked, owner)
+    _warn_if_unfit(toolchain, owner)
     planned = _plan(manifest, locked, prefix, pixi)
-    entries = known_packages.of(
-        manifest
-    )  # A wrong entry is reported before gigabytes are installed.
+    # A wrong entry is reported before gigabytes are installed.
+    entries = known_packages.of(manifest)
     if python:
         planned = replace(planned, attached=python, switches=switches.of_all(entries, toolchain))
 
@@ -101,14 +101,14 @@ def install(
     return done, [*built.failed.values()]
 
 
-def _require_glibc(locked: Locked) -> None:
+def _require_glibc(locked: Locked, owner: str) -> None:
     """Packages that cannot run here are not installed. conda's override counts, as for pixi."""
     needed = graph.floor(locked, "__glibc")
     present = os.environ.get("CONDA_OVERRIDE_GLIBC") or detect.glibc()
     if needed and present and release(present) < release(needed):
         raise ToolpinError(
             f"`{locked.environment}` needs glibc {needed}, and this machine has {present}",
-            hint=f"`{tool_table.init_command(locked.environment)} --glibc {present}` locks for it",
+            hint=f"`{tool_table.init_command(owner)} --glibc {present}` locks for it",
         )
 
 

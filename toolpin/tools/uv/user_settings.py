@@ -13,11 +13,11 @@ from toolpin import files, limits, toml
 from toolpin.errors import ToolpinError
 from toolpin.system.network.download import local_path
 from toolpin.tools.pixi import config
+from toolpin.variables import is_on, is_yes
 
 Kind = Literal["index", "extra", "links"]
 KINDS: dict[str, Kind] = {"index-url": "index", "extra-index-url": "extra", "find-links": "links"}
 """By the name that pip and uv have for the setting."""
-_TRUE = ("1", "y", "yes", "t", "true", "on")
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,7 @@ def _uv_files(root: Path) -> Iterator[tuple[Path, tuple[str, ...]]]:
     if named := os.environ.get("UV_CONFIG_FILE"):
         yield from ((path, ()) for path in _readable([Path(named).absolute()]))
         return
-    if _is_on(os.environ.get("UV_NO_CONFIG")):
+    if is_on("UV_NO_CONFIG"):
         return
     names = ("uv.toml", "pyproject.toml")
     for path in _readable(folder / name for folder in (root, *root.parents) for name in names):
@@ -131,7 +131,7 @@ def _uv_files(root: Path) -> Iterator[tuple[Path, tuple[str, ...]]]:
             yield path, ("tool", "uv")
             break
     system = _readable(one / "uv" / "uv.toml" for one in (*_system_folders(), Path("/etc")))
-    system = [] if _is_on(os.environ.get("UV_NO_SYSTEM_CONFIG")) else system[:1]
+    system = [] if is_on("UV_NO_SYSTEM_CONFIG") else system[:1]
     yield from ((path, ()) for path in (*_readable([_user_folder() / "uv" / "uv.toml"]), *system))
 
 
@@ -148,7 +148,7 @@ def _of_pip(root: Path) -> Iterator[Index]:
     for key in ("no-index", "pypi-url", *KINDS):
         if text := os.environ.get(name := _variable("PIP", key), ""):
             values[key] = text, _Origin.variable(name, root)
-    if "no-index" in values and _is_on(values["no-index"][0]):
+    if "no-index" in values and is_yes(values["no-index"][0]):
         yield values["no-index"][1].index("index", "")
     for key, kind in (KINDS | {"pypi-url": KINDS["index-url"]}).items():
         if key in values:
@@ -193,10 +193,6 @@ def _listed(value: object) -> list[Any]:
 
 def _variable(tool: str, key: str) -> str:
     return f"{tool}_{key.upper().replace('-', '_')}"
-
-
-def _is_on(text: str | None) -> bool:
-    return (text or "").lower() in _TRUE
 
 
 def _readable(paths: Iterable[Path]) -> list[Path]:
