@@ -1,17 +1,18 @@
 """Getting conda packages into pixi's cache with their hashes checked, and linking them."""
 
 import asyncio
-import functools
 import json
 import shutil
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import rattler
 from rattler import RepoDataRecord
 from rattler.exceptions import InstallerError
-from rattler.package_streaming import download_and_extract
+from rattler.package_streaming import extract
 
 from toolpin import console, files
 from toolpin.errors import ToolpinError
@@ -97,37 +98,25 @@ def cache(
         scratch = caches.packages / f".downloads{files.DISCARDED}"
         shutil.rmtree(scratch, ignore_errors=True)  # What a kill has left. `cache clean` also does.
         scratch.mkdir(parents=True)
-        by_path = {scratch / archive_name(one): one for one in due}
+        work = [
+            replace(_download(one, scratch), unpacked=partial(package_cache.add, caches, one))
+            for one in _largest_first(due)
+        ]
         try:
-            download.fetch(
-                _downloads(due, scratch),
-                connection,
-                f"{title}, {console.size(size)}",
-                then=lambda path: _unpack(caches, by_path[path], path),
-            )
+            download.fetch(work, connection, f"{title}, {console.size(size)}")
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
 
 
 def add(caches: Caches, record: RepoDataRecord, archive: Path) -> None:
     """Turn a checked archive into an entry of a cache that no other process uses."""
-    asyncio.run(_unpack(caches, record, archive))
-
-
-async def _unpack(caches: Caches, record: RepoDataRecord, archive: Path) -> None:
     folder = archive.with_name(f"{archive.name}.d")
     try:
-        # Not `extract`, which keeps Python's other threads and downloads waiting.
-        digest, _ = await download_and_extract(_local_client(), archive.as_uri(), folder)
+        digest, _ = extract(str(archive), str(folder))  # type: ignore[arg-type]
     except Exception as error:  # py-rattler has no class for this one.
         raise ToolpinError(f"cannot unpack `{archive.name}`: {error}", hint=_NO_ROOM) from error
     archive.unlink()
-    package_cache.add(caches, record, folder, record.sha256 or digest)
-
-
-@functools.cache
-def _local_client() -> rattler.Client:
-    return rattler.Client()
+    package_cache.add(caches, record, folder, digest)
 
 
 def fetch(
@@ -135,15 +124,18 @@ def fetch(
 ) -> None:
     """Download each archive into `folder` under its `archive_name`, and check its hash."""
     _warn_if_unhashed(records)
-    download.fetch(_downloads(records, folder), connection, title)
+    download.fetch([_download(one, folder) for one in _largest_first(records)], connection, title)
 
 
-def _downloads(records: Sequence[RepoDataRecord], folder: Path) -> list[Download]:
-    """The largest first, so that none of them is left to run alone at the end."""
-    return [
-        Download(str(one.url), sha256(one), folder / archive_name(one), _hex(one.md5))
-        for one in sorted(records, key=lambda one: -(one.size or 0))
-    ]
+def _download(record: RepoDataRecord, folder: Path) -> Download:
+    return Download(
+        str(record.url), sha256(record), folder / archive_name(record), _hex(record.md5)
+    )
+
+
+def _largest_first(records: Sequence[RepoDataRecord]) -> list[RepoDataRecord]:
+    """So that none of them is left to run alone at the end."""
+    return sorted(records, key=lambda one: -(one.size or 0))
 
 
 def link(

@@ -1,6 +1,7 @@
 """Fetching locked files with pixi's mirrors, proxies and credentials, and checking their hashes."""
 
 import asyncio
+import errno
 import hashlib
 import itertools
 import os
@@ -9,11 +10,15 @@ import shutil
 import tempfile
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 from urllib.parse import urlsplit
 
-from rattler.package_streaming import download_to_writer
+from rattler import Client
+from rattler.package_streaming import download_and_extract, download_to_writer
 
 from toolpin import console, files
 from toolpin.errors import TRUST_HINT, ToolpinError, network_hint
@@ -25,6 +30,9 @@ _ATTEMPTS_WHEN_BUSY = {"429": 12, "503": 5}
 """By status. Their pauses add up to five minutes, and to eight seconds."""
 _LONGEST_PAUSE = 60
 _STALLED = "stalled"
+_LOOKS = 4
+"""How often a download is looked at within the timeout."""
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -37,6 +45,8 @@ class Download:
     md5: str | None = None
     """It counts only without a SHA-256."""
     may_be_absent: bool = False
+    unpacked: Callable[[Path, bytes], None] | None = None
+    """For a conda package to unpack on its way. It gets the checked folder, and the SHA-256."""
 
 
 def file_name(url: str) -> str:
@@ -61,20 +71,24 @@ def _digest_of(path: Path, kind: str) -> str:
 
 
 def has_hash(path: Path, sha256: str | None, md5: str | None = None) -> bool:
-    return not _mismatch(path, sha256, md5)
+    return not _mismatch(partial(_digest_of, path), sha256, md5)
 
 
 def require_hash(name: str, path: Path, sha256: str | None, md5: str | None = None) -> None:
-    if details := _mismatch(path, sha256, md5):
+    _refuse(name, _mismatch(partial(_digest_of, path), sha256, md5))
+
+
+def _refuse(name: str, mismatch: str) -> None:
+    if mismatch:
         raise ToolpinError(
-            f"`{name}` is not the file that was locked{details}",
+            f"`{name}` is not the file that was locked{mismatch}",
             hint="check the index or mirror, and whether `pixi.lock` was edited",
         )
 
 
-def _mismatch(path: Path, sha256: str | None, md5: str | None) -> str:
+def _mismatch(digest_of: Callable[[str], str], sha256: str | None, md5: str | None) -> str:
     kind, locked = ("sha256", sha256) if sha256 else ("md5", md5)
-    if locked and (found := _digest_of(path, kind)) != locked:
+    if locked and (found := digest_of(kind)) != locked:
         return f"\n  locked {kind} {locked}\n  found  {kind} {found}"
     return ""
 
@@ -84,13 +98,8 @@ def warn_of_unhashed(names: Sequence[str]) -> None:
         console.warn(f"the lock has no hash to check {listed} against")
 
 
-def fetch(
-    downloads: Sequence[Download],
-    connection: Connection,
-    title: str,
-    then: Callable[[Path], Awaitable[object]] | None = None,
-) -> None:
-    """Download or copy each file, and check its hash. `then` gets each while the others go on."""
+def fetch(downloads: Sequence[Download], connection: Connection, title: str) -> None:
+    """Download or copy each file, and check its hash."""
     if not downloads:
         return
     origins = {urlsplit(one.url)[:2]: one.url for one in downloads}
@@ -103,8 +112,6 @@ def fetch(
         async def one(download: Download) -> None:
             async with slots:
                 await _fetch(servers[urlsplit(download.url)[:2]], download, connection)
-                if then:
-                    await then(download.path)
             report(next(done), len(downloads))
 
         # Not `as_completed`: asyncio would print a traceback for each failure after the first.
@@ -129,13 +136,21 @@ def pages(urls: Sequence[str], connection: Connection) -> dict[str, str]:
 
 async def _fetch(server: "_Server", download: Download, connection: Connection) -> None:
     download.path.parent.mkdir(parents=True, exist_ok=True)
-    draft = files.draft_of(download.path)
+    source = local_path(download.url, connection.root)
+    if source and not source.is_file():
+        raise ToolpinError(f"the locked file `{source}` is missing", hint="restore it")
+    draft, name = files.draft_of(download.path), file_name(download.url)
+    if download.unpacked:
+        url = source.absolute().as_uri() if source else download.url
+        folder, sha256, md5 = await server.download(url, partial(_unpack, beside=download.path))
+        digests = {"sha256": sha256.hex(), "md5": md5.hex()}
+        _refuse(name, _mismatch(digests.__getitem__, download.sha256, download.md5))
+        return download.unpacked(folder, sha256)
     try:
-        if source := local_path(download.url, connection.root):
-            _copy(source, draft)
+        if source:
+            shutil.copyfile(source, draft)
         else:
-            await server.download(download.url, draft)
-        name = file_name(download.url)
+            await server.download(download.url, partial(_save, path=draft))
         await asyncio.to_thread(require_hash, name, draft, download.sha256, download.md5)
         draft.replace(download.path)
     except ToolpinError as error:
@@ -145,10 +160,49 @@ async def _fetch(server: "_Server", download: Download, connection: Connection) 
         draft.unlink(missing_ok=True)
 
 
-def _copy(source: Path, draft: Path) -> None:
-    if not source.is_file():
-        raise ToolpinError(f"the locked file `{source}` is missing", hint="restore it")
-    shutil.copyfile(source, draft)
+class _RequestFailed(Exception):
+    pass
+
+
+async def _save(client: Client, url: str, seconds: float, path: Path) -> None:
+    sink = _Sink(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666))
+    try:
+        await _while_moving(download_to_writer(client, url, sink), lambda: sink.size, seconds)
+    finally:
+        sink.close()
+        if sink.error:
+            raise sink.error
+
+
+async def _unpack(
+    client: Client, url: str, seconds: float, beside: Path
+) -> tuple[Path, bytes, bytes]:
+    """A new folder with the package, and its archive's SHA-256 and MD5."""
+    folder = files.draft_of(beside)
+
+    def size() -> int:
+        with suppress(OSError):
+            return sum(1 + path.lstat().st_size for path in folder.rglob("*"))
+        return 0
+
+    return folder, *await _while_moving(download_and_extract(client, url, folder), size, seconds)
+
+
+async def _while_moving(request: Awaitable[_T], size: Callable[[], int], seconds: float) -> _T:
+    """The request's result, unless `size` stays the same for `seconds`."""
+    work, sizes = asyncio.ensure_future(request), [0]
+    try:
+        while not (await asyncio.wait([work], timeout=seconds / _LOOKS))[0]:
+            sizes.append(size())
+            if sizes[-_LOOKS - 1 :].count(sizes[-1]) > _LOOKS:
+                raise _RequestFailed(_STALLED)
+    finally:
+        work.cancel()
+    if not (failure := work.exception()):
+        return work.result()
+    if code := re.search(rf"\(os error ({errno.ENOSPC}|{errno.EDQUOT})\)", str(failure)):
+        raise OSError(int(code[1]), os.strerror(int(code[1])))
+    raise _RequestFailed(re.sub(r" for url \(.*?\)", "", str(failure).strip().splitlines()[0]))
 
 
 class _Sink:
@@ -156,7 +210,7 @@ class _Sink:
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
-        self.heard = time.monotonic()
+        self.size = 0
         self.error: OSError | None = None
 
     def write(self, data: bytes) -> None:
@@ -167,7 +221,7 @@ class _Sink:
         except OSError as error:
             self.error = error
             raise
-        self.heard = time.monotonic()
+        self.size += len(data)
 
     def close(self) -> None:
         descriptor, self._descriptor = self._descriptor, -1
@@ -186,13 +240,17 @@ class _Server:
         self._not_before = 0.0
         self._is_announced = False
 
-    async def download(self, url: str, draft: Path) -> None:
+    async def download(self, url: str, once: Callable[[Client, str, float], Awaitable[_T]]) -> _T:
         name, seconds, login = file_name(url), timeout(), self._connection.with_login
-        for attempt in itertools.count(1):
+        attempt = 0
+        while True:
+            attempt += 1
             while (left := self._not_before - time.monotonic()) > 0:
                 await asyncio.sleep(left)
-            if (reason := await self._failure(login(url), draft, seconds)) is None:
-                return
+            try:
+                return await once(self._client, login(url), seconds)
+            except _RequestFailed as failure:
+                reason = str(failure)
             status = found[1] if (found := re.search(r"\b([45]\d\d) [A-Z]", reason)) else ""
             is_final = status.startswith("4") and status not in ("408", "429")
             if is_final or attempt >= _ATTEMPTS_WHEN_BUSY.get(status, ATTEMPTS):
@@ -207,23 +265,6 @@ class _Server:
             self._is_announced = True
             console.note("the server is busy; waiting for it")
         self._not_before = max(self._not_before, time.monotonic() + seconds)
-
-    async def _failure(self, url: str, draft: Path, seconds: float) -> str | None:
-        """Download once, and tell why that has failed, if it has."""
-        sink = _Sink(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666))
-        work = asyncio.ensure_future(download_to_writer(self._client, url, sink))
-        try:
-            while not work.done() and time.monotonic() - sink.heard < seconds:
-                await asyncio.wait([work], timeout=0.1)
-            failure = work.exception() if work.done() else _STALLED
-        finally:
-            work.cancel()
-            sink.close()
-        if sink.error:
-            raise sink.error
-        if not failure:
-            return None
-        return re.sub(r" for url \(.*?\)", "", str(failure).strip().splitlines()[0])
 
 
 def _given_up(name: str, reason: str, seconds: float, *, is_secure: bool) -> ToolpinError:
