@@ -37,7 +37,7 @@ def report(pixi: str, rounds: int) -> bool:
         [*map(statistics.median, zip(*side, strict=True))] for side in zip(*turns, strict=True)
     )
     rows = (
-        (case, f"{a:.1f} s", f"{b:.1f} s", f"{a / b:.2f}×")
+        (case, f"{a:.2f} s", f"{b:.2f} s", f"{a / b:.2f}×")
         for case, a, b in zip(_CASES, ours, theirs, strict=True)
     )
     print(table(("Install", "toolpin", "pixi", "Against pixi"), *rows))
