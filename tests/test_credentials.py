@@ -26,6 +26,9 @@ def test_a_message_hides_what_an_export_leaves_out(text, shown):
 @pytest.mark.parametrize(
     ("query", "is_secret"),
     [
+        ("pat=madeup99", True),
+        ("madeup99", True),
+        ("code=madeupwithoutanydigit", True),
         *((one, True) for one in ("token=t", "a=1&private_token=t", "X-Amz-Signature=****")),
         *((one, True) for one in ("apiKey=t", "client_secret=t", "a=1;sig=t", "%74oken=t")),
         *((one, True) for one in ("k=madeup0123456789abc", "madeup0123456789abc")),

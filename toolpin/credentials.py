@@ -16,7 +16,7 @@ _PUBLIC_PARAMETER = re.compile(
     r"(?i).*(rev(ision)?|ref|branch|tag|commit|version(_?id)?|directory|path|file(name)?"
     r"|disposition|hash|sha\d*|md5)|at|id|job"
 ).fullmatch
-_OPAQUE = re.compile(r"(?=.*\d)(?=.*[a-zA-Z])[\w.~+/=-]{16,}").fullmatch
+_OPAQUE = re.compile(r"(?=.*\d)(?=.*[a-zA-Z]).{6,}|.{16,}").fullmatch
 
 _NAME = r"[\w-]*(?:TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|(?:API|ACCESS|SECRET|PRIVATE)[_-]?KEY)"
 _VARIABLE = rf"{_NAME}|\w+_(?:KEY|PAT|PASS|AUTH)"
@@ -97,7 +97,7 @@ def _without_queries(text: str, instead: str, *, is_source: bool) -> str:
 
 
 def _secret_values(url: re.Match[str], is_source: bool) -> Iterator[str]:
-    """Where packages come from, a long opaque value is a secret by almost any name."""
+    """Where packages come from, an opaque value is a secret by almost any name."""
     for parameter in re.split(r"[&;?]", url[2]):
         name, _, value = map(unquote, parameter.partition("="))
         if _SECRET_PARAMETER(name) and value:

@@ -92,6 +92,7 @@ def test_a_failed_package_blocks_nothing_else(workspace):
         assert (opened.stdout, workspace.built()) == ("first\n", [])
         assert "warning: `forgetful` did not build" in opened.stderr
     assert "`forgetful` did not build" in workspace.refuses("run", "--locked", "true")
+    assert "`forgetful` did not build" in workspace.refuses("verify", "--repair")
     workspace("build", "fine")
 
     assert "`build-requires` in `[tool.toolpin.extensions.forgetful]`" in said

@@ -49,7 +49,7 @@ def ensure(
                 installed, errors = sync(workspace, name, mode, rebuild, skip_local)
     if installed.failed:
         is_needed = needed is None or bool(installed.failed.keys() & needed)
-        _report_failed(name, installed, errors, is_strict=is_needed or mode.locked)
+        report_failed(name, installed, errors, is_strict=is_needed or mode.locked)
     variables = activate(workspace.manifest_path, name, installed, os.environ)
     extensions = Path(variables["TORCH_EXTENSIONS_DIR"])
     for lock in abandoned_locks(extensions, installed.toolchain.torch):
@@ -76,7 +76,7 @@ def _merely_touched(
     return found if SourceInstall.of(environment, offline=True).unchanged() else None
 
 
-def _report_failed(
+def report_failed(
     environment: str, installed: Installation, errors: list[BuildFailed], *, is_strict: bool
 ) -> None:
     """`errors` are those of this command. An earlier one has left only its messages."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from toolpin.commands.ensure import report_failed
 from toolpin.commands.sync import sync
 from toolpin.documents.lockfile.check import request_mismatch, require_valid
 from toolpin.documents.lockfile.model import Locked
@@ -50,7 +51,9 @@ def repair(workspace: Workspace, environment: str | None, *, offline: bool) -> R
             comparison = Comparison(workspace, locked, prefix, judge)
             repaired = comparison.problems + clear_damage(workspace, comparison, offline=offline)
         if comparison.problems or not install_record.load(workspace, name):
-            sync(workspace, name, LockMode(is_current, not is_current, offline))
+            done, errors = sync(workspace, name, LockMode(is_current, not is_current, offline))
+            if errors:
+                report_failed(name, done, errors, is_strict=True)
             comparison = Comparison(workspace, locked, prefix, judge)
         return _report(comparison, [one for one in repaired if one not in comparison.problems])
 

@@ -40,7 +40,7 @@ class Entry:
 def is_python_place(text: str) -> bool:
     """Whether `text` is a folder, a repository or an archive, which cannot be meant for conda."""
     is_conda = "::" in text or text.endswith((".conda", ".tar.bz2"))
-    return bool(re.search(r"^[./~]|^git\+|^[\w.-]+\s*@|\.whl$", text)) and not is_conda
+    return bool(re.search(r"^[./~]|^git\+|^[\w.-]+\s*@|\.whl($|[?#])", text)) and not is_conda
 
 
 def conda_entry(text: str) -> Entry:

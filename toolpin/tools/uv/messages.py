@@ -30,7 +30,8 @@ class UvError(ToolpinError):
             message = "\n".join(["the PyPI packages do not fit together", *self.clash])
             hint = "loosen or remove one of the requirements that clash"
         if absent := self.unknown_package:
-            message, hint = f"the index has no package `{absent}`", "check the name"
+            message = f"the index has no package `{absent}`"
+            hint = "check the name, and any index in the manifest or in pip's or uv's settings"
         if denial:
             urls = re.findall(r"https?://[^\s)`]+", self.output.partition(denial)[0])
             message = f"{f'`{urls[-1]}`' if urls else 'the index'} answers {denial}"
