@@ -39,6 +39,8 @@ class SourcePackage:
     """For a package in a local folder."""
     is_editable: bool = False
     subdirectory: str = ""
+    built_with: tuple[str, ...] = ()
+    """Each build requirement that is locked for it alone: its name, version and hash."""
 
     @property
     def git(self) -> tuple[str, str] | None:
@@ -62,7 +64,7 @@ class SourcePackage:
         else:
             source = self.git[1] if self.git else self.hash or self.location.text
         entry = [getattr(self.entry, name) for name in _IN_THE_KEY]
-        parts = [_METHOD, source, self.subdirectory, self.is_editable, entry]
+        parts = [_METHOD, source, self.subdirectory, self.is_editable, entry, *self.built_with]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
 
     def reread(self) -> "SourcePackage":
