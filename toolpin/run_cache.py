@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from typing import NoReturn
 
 FOLDER = ".pixi/toolpin/warm"
+PROCESS_IDS = 2**22
+"""Linux has no more."""
 _WITHOUT_VALUE = ("--", "--locked", "--frozen", "--offline")
 
 
@@ -26,6 +28,11 @@ def context(folder: str, options: list[str]) -> str:
     machine = [os.uname(), len(os.sched_getaffinity(0)), content("/proc/self/cgroup")]
     asker = [__version__, __file__, sys.executable, os.getuid(), folder, options]
     return repr([machine, asker, sorted(os.environb)])
+
+
+def machine() -> int:
+    """It also tells apart the containers of one host, whose process ids repeat."""
+    return zlib.crc32(ascii([os.uname().nodename, os.readlink("/proc/self/ns/pid")]).encode())
 
 
 def exec_folder() -> str:

@@ -24,7 +24,7 @@ from toolpin.system.mutex import Mutex
 from toolpin.system.network.download import sha256_of
 from toolpin.toolchain.pypi.markers import marker_values
 from toolpin.tools.uv import distributions
-from toolpin.workspace import pypi_files
+from toolpin.workspace import jobs, pypi_files
 from toolpin.workspace.environment import Environment
 
 
@@ -71,6 +71,8 @@ class SourceInstall:
             before = _watched(one)
             try:
                 self._install(one, anew=one.name in rebuild)
+            except jobs.InUse:
+                raise
             except ToolpinError as error:
                 self._uninstall(one)
                 outcome.failed[one.name] = failure.of(one.name, error)
@@ -87,12 +89,16 @@ class SourceInstall:
 
     def unchanged(self) -> bool:
         """Whether every package is installed as it would be built now. Nothing is written."""
-        prefix = self._environment.prefix
-        return all(
-            (present := installed.load(prefix, one.name))
-            and self._is_current(one, present, self._builder(one))
+        return not self.due()
+
+    def due(self) -> list[str]:
+        """The packages that an install would add or replace. Nothing is written."""
+        return [
+            one.name
             for one in self.packages
-        )
+            if not (present := installed.load(self._environment.prefix, one.name))
+            or not self._is_current(one, present, self._builder(one))
+        ]
 
     def _warn_of_misspelt_entries(self) -> None:
         own = known_packages.of(self._workspace.manifest).keys() - known_packages.built_in()
@@ -106,6 +112,8 @@ class SourceInstall:
         present = installed.load(prefix, one.name)
         if present and not anew and self._is_current(one, present, builder):
             return
+        if distributions.find(self._paths, one.name):
+            jobs.protect(prefix, lambda: [one.name])
         built, one = self._obtain(one, builder, anew=anew)
         installed.forget(prefix, one.name)
         self._uninstall(one)

@@ -59,18 +59,20 @@ class Mutex(Enum):
             yield
 
     def _wait(self, take: Callable[[], bool], note: holders.Note) -> None:
-        if take():
-            return
-        seconds, started = _timeout(), time.monotonic()
-        whom = f"{self.value} ({note.rival()})"
-        with console.progress(f"Waiting for {whom}; Ctrl-C stops waiting"):
-            while not take():
-                if (waited := time.monotonic() - started) >= seconds:
-                    raise ToolpinError(
-                        f"gave up after {seconds:g} s of waiting for {whom}",
-                        hint=f"end that process, or raise `{TIMEOUT_VARIABLE}`",
-                    )
-                time.sleep(random.uniform(0.5, 1) * min(0.02 + waited / 10, 1))
+        if not take():
+            wait(take, f"{self.value} ({note.rival()})")
+
+
+def wait(is_free: Callable[[], bool], whom: str) -> None:
+    seconds, started = _timeout(), time.monotonic()
+    with console.progress(f"Waiting for {whom}; Ctrl-C stops waiting"):
+        while not is_free():
+            if (waited := time.monotonic() - started) >= seconds:
+                raise ToolpinError(
+                    f"gave up after {seconds:g} s of waiting for {whom}",
+                    hint=f"end that process, or raise `{TIMEOUT_VARIABLE}`",
+                )
+            time.sleep(random.uniform(0.5, 1) * min(0.02 + waited / 10, 1))
 
 
 def _opened(path: Path) -> int | None:
