@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from toolpin import console, folders
+from toolpin.build import startup
 from toolpin.commands.ensure import ensure
 from toolpin.documents.manifest import local_gpus, tool_table
 from toolpin.documents.manifest.model import DEFAULT, Manifest
@@ -54,7 +55,7 @@ def environment(
     names = {name for name in (*active.variables, *os.environ) if name.startswith("PIXI_")}
     inside = {k: v for k, v in active.variables.items() if k not in (*names, "PYTHONPATH")}
     outer = {k: v for k, v in os.environ.items() if k in (*names, "PYTHONPATH")}
-    return replace(active, variables=inside | outer)
+    return replace(active, variables=inside | outer | startup.variables(outer))
 
 
 def _with_exported_archs(flags: Request, observed: Observed) -> Request:

@@ -11,6 +11,7 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from toolpin import files, folders
+from toolpin.build import target_gpu
 from toolpin.build.launcher import scripts
 from toolpin.build.launcher.settings import Settings, Standing
 from toolpin.documents.manifest import known_packages, tool_table
@@ -80,6 +81,8 @@ def prepare(manifest: Manifest, environment: str, installed: Installation) -> No
     links |= {name: Path(f"{tools}-{name}") for name in ("ar", "as", "ld", "nm", "ranlib", "strip")}
     cuda_tree.replace(home / "bin", links)
     _write_pythons(home / "python", installed.attached)
+    for_builds = target_gpu.for_installers(home / "gpu", toolchain)
+    files.write(home / attached.FOR_BUILDS, json.dumps(for_builds))
     installed.paths.site_packages.mkdir(exist_ok=True)
 
 

@@ -4,6 +4,7 @@ import os
 from dataclasses import replace
 
 from toolpin import console, yaml
+from toolpin.build import target_gpu
 from toolpin.build.packages.frontend import Interpreter
 from toolpin.build.packages.script import Script
 from toolpin.build.packages.switches import Parallelism, switches
@@ -54,5 +55,6 @@ def read_sources(project: Project, environment: str, lock: Document) -> None:
         for tree in project.sources.unread.values():
             entry, script = entries.get(tree.name) or Extension(tree.name), Script(tree.folder)
             chosen = switches(inside, entry, installed.toolchain, script, Parallelism(1, 1))
+            chosen |= target_gpu.for_build(scratch.root / "gpu", installed.toolchain, entry, inside)
             also = [*script.undeclared, *entry.build_requires]
             project.sources.ask(tree, replace(interpreter, variables=inside | chosen), also)

@@ -44,6 +44,16 @@ class BadPair:
     severity: str = "error"
 
 
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    memory_gib: int
+    processors: int
+    threads: int
+    shared_kib: int
+    cache_mib: int
+
+
 _data = functools.partial(toml.bundled, "toolchain/facts.toml")
 
 
@@ -142,3 +152,11 @@ def bad_pairs() -> list[BadPair]:
 
 def gpus() -> dict[str, Arch]:
     return {name: Arch.parse(arch) for arch, names in _data()["gpus"].items() for name in names}
+
+
+def typical_gpu(arch: Arch) -> Gpu:
+    rows = {release(first): row for first, row in _data()["typical-gpu"].items()}
+    first = max(one for one in rows if one <= release(arch.name))
+    name, *figures = rows[first]
+    others = _data()["gpus"].get(arch.name, [f"GPU {arch.name}"])
+    return Gpu(name if first == release(arch.name) else others[0], *figures)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from toolpin import console, files
-from toolpin.build import store, wheel_file
+from toolpin.build import store, target_gpu, wheel_file
 from toolpin.build.launcher import scripts
 from toolpin.build.launcher.settings import Report, Settings
 from toolpin.build.packages import failure, inputs, local_files, progress, proof, relocation
@@ -69,6 +69,7 @@ class Builder:
             )
             variables = {**self._environment.variables, **chosen, **self._own_folders()}
             variables |= limits.variables
+            variables |= target_gpu.for_build(self.work / "gpu", self._toolchain, entry, variables)
             # Scripts look for Eigen in `/usr/include/eigen3`, or download it.
             if (eigen := self._environment.prefix / "include" / "eigen3").is_dir():
                 variables["CPATH"] = ":".join(filter(None, (variables.get("CPATH"), str(eigen))))

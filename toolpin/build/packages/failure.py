@@ -5,6 +5,7 @@ from pathlib import Path
 
 from toolpin import console
 from toolpin.build.packages.proof import NO_DEVICE_CODE
+from toolpin.build.startup._toolpin_gpu import USE
 from toolpin.errors import BuildFailed, ToolpinError
 
 _COMPILER_ERROR = re.compile(
@@ -48,6 +49,8 @@ def of(name: str, error: ToolpinError) -> BuildFailed:
 
 def hint_for(name: str, output: str, *, was_offline: bool) -> str | None:
     table = f"`[tool.toolpin.extensions.{name}]`"
+    if USE in first_error(output):
+        return f"on a machine with a GPU, `target-gpu = false` in {table} lets its build use that"
     if missing := re.search(r"No module named '([\w]+)", output):
         return f"if it needs `{missing[1]}` to build, add that to `build-requires` in {table}"
     if was_offline and re.search(r"URLError|ProxyError|Connection refused|to 127\.0\.0\.1", output):

@@ -9,5 +9,6 @@ from collections.abc import Mapping
 
 def variables(around: Mapping[str, str]) -> dict[str, str]:
     """With these, each Python that starts finds `sitecustomize.py` in this folder."""
-    folders = (os.path.dirname(__file__), around.get("PYTHONPATH"))
-    return {"PYTHONPATH": os.pathsep.join(filter(None, folders))}
+    own, others = os.path.dirname(__file__), around.get("PYTHONPATH")
+    folders = [one for one in others.split(os.pathsep) if one != own] if others else []
+    return {"PYTHONPATH": os.pathsep.join([own, *folders])}

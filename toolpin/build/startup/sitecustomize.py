@@ -6,18 +6,20 @@ import importlib.util
 import os
 import sys
 
-_MODULES = {"TOOLPIN_BUILD_READS": "_toolpin_reads"}
+_MODULES = {"TOOLPIN_BUILD_GPUS": "_toolpin_gpu", "TOOLPIN_BUILD_READS": "_toolpin_reads"}
 
 
 def _run_the_hidden_one() -> None:
     """The environment may have a `sitecustomize` of its own."""
-    others = [one for one in sys.path if one != os.path.dirname(__file__)]
+    own = os.path.dirname(__file__)
+    # Only later ones: another toolpin's may have called this.
+    others = [one for one in sys.path[sys.path.index(own) :] if one != own]
     spec = importlib.machinery.PathFinder.find_spec(__name__, others)
     if spec and spec.loader:
         spec.loader.exec_module(importlib.util.module_from_spec(spec))
 
 
 for _variable, _module in _MODULES.items():
-    if os.environ.get(_variable):
+    if os.environ.get(_variable) and sys.hexversion >= 0x03070000:  # Not a system's old Python.
         importlib.import_module(_module).start(os.environ[_variable])
 _run_the_hidden_one()

@@ -50,6 +50,7 @@ class Extension:
     nvcc_flags: Sequence[str] = ()
     launcher: bool = True
     keep_archs: bool = False
+    target_gpu: bool = True
     network: bool | None = None
     modules: Sequence[str] = ()
     device_code: bool | None = None
@@ -147,7 +148,10 @@ _READERS: dict[str, tuple[str, Any]] = {
     ),
     "env cuda-env run-env": ("a table of variables with strings as values", _variables),
     "config-settings": ("a table of strings", _settings),
-    "sdist same-cuda launcher keep-archs network device-code": ("`true` or `false`", _flag),
+    "sdist same-cuda launcher keep-archs target-gpu network device-code": (
+        "`true` or `false`",
+        _flag,
+    ),
     "memory": ("a number of GB", _positive),
     "files": ("a whole number", lambda one: int(_positive(one))),
 }

@@ -4,17 +4,21 @@ That environment's variables stay, and the compilers' prefix is not on `PATH`. W
 needs to know is in the launcher's settings, where a user's flags cannot displace it.
 """
 
+import json
 import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from toolpin import console
+from toolpin.run_cache import content
 from toolpin.system import clean_env
 from toolpin.toolchain import paths
 from toolpin.workspace import layout
 from toolpin.workspace.install_record import Installation
 
+FOR_BUILDS = "for-builds.json"
+"""In `folder`: the variables by which an installer's build sees the target's GPUs."""
 _SEARCH_PATHS = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "PKG_CONFIG_PATH")
 _OPTIONS = (
     *(
@@ -67,10 +71,13 @@ def completed(
     programs.append(home / "python")
     others = (one for one in os.get_exec_path(around) if clean_env.ATTACHED not in one)
     variables["PATH"] = os.pathsep.join(dict.fromkeys([*map(str, programs), *others]))
-    entries = [*around.get("PYTHONPATH", "").split(os.pathsep), str(installed.paths.site_packages)]
+    for_builds = json.loads(content(str(home / FOR_BUILDS)) or "{}")
+    entries = [for_builds.get("PYTHONPATH", ""), *around.get("PYTHONPATH", "").split(os.pathsep)]
+    entries.append(str(installed.paths.site_packages))
     variables["PYTHONPATH"] = os.pathsep.join(filter(None, dict.fromkeys(entries)))
     jobs = variables["MAX_JOBS"]
-    return {k: v.replace("{jobs}", jobs) for k, v in installed.switches.items()} | variables
+    switches = {k: v.replace("{jobs}", jobs) for k, v in installed.switches.items()}
+    return {**switches, **for_builds, **variables}
 
 
 def _options(around: Mapping[str, str]) -> dict[str, str]:

@@ -1,0 +1,131 @@
+"""Inside a build, torch and `nvidia-smi` tell of the target's GPUs. `target_gpu.py` names them."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+TYPE_CHECKING = False  # A program that trains imports this too, so it must cost nothing.
+if TYPE_CHECKING:
+    from typing import Any, NoReturn
+
+VARIABLE = "TOOLPIN_BUILD_GPUS"
+USE = "uses a GPU, and a build can only ask about the target's"
+_BUILD_SCRIPTS = ("setup.py", "_in_process.py")
+"""The second is how pip, build and PDM call a backend."""
+_BUILD_CODE = (
+    *("backend.build_", "backend.prepare_metadata_", '(backend, "prepare_metadata_for_build_'),
+    *('(backend, "get_requires_for_build_', "<pip-setuptools-caller>", " setuptools, tokenize;"),
+)
+"""What uv and older releases of pip pass after `-c`."""
+
+
+def start(text: str) -> None:
+    if not text.startswith("{") or ('"waits": true' in text and not _is_build()):
+        return
+    import json
+
+    settings = json.loads(text)
+    os.environ[VARIABLE] = json.dumps({**settings, "waits": False})
+    folders = [one for one in os.get_exec_path() if one != settings["programs"]]
+    # Some scripts take the mere presence of the program for a GPU.
+    if settings["gpus"] or any(os.path.exists(f"{one}/nvidia-smi") for one in folders):
+        os.environ["PATH"] = os.pathsep.join([settings["programs"], *folders])
+    sys.meta_path.insert(0, _AfterTorch(settings["gpus"]))
+
+
+def _is_build() -> bool:
+    """Whether this Python was started to build a package."""
+    with open("/proc/self/cmdline", "rb") as file:  # `sys.argv` lacks the code after `-c`.
+        words = iter(os.fsdecode(file.read()).split("\0")[1:])
+    for word in words:
+        if not word.startswith("-"):
+            return os.path.basename(word) in _BUILD_SCRIPTS
+        option = word[1:].lstrip("bBdEiIOPqRsSuvx")
+        value = option[1:] or (next(words, "") if option else "")
+        if option.startswith(("c", "m")):
+            return option[0] == "c" and any(one in value for one in _BUILD_CODE)
+    return False
+
+
+class _AfterTorch:
+    """A finder that leaves the finding to the others, and changes torch once it is imported."""
+
+    def __init__(self, gpus: list[dict[str, Any]]) -> None:
+        self._gpus = gpus
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name != "torch":
+            return None
+        others = (one for one in sys.meta_path if one is not self and hasattr(one, "find_spec"))
+        spec: Any = next(filter(None, (one.find_spec(name, path, target) for one in others)), None)
+        if spec and spec.submodule_search_locations and spec.loader:
+            run = spec.loader.exec_module
+
+            def run_and_change(module: Any) -> None:
+                run(module)
+                if hasattr(module, "cuda"):
+                    _Cuda(module, self._gpus).install()
+
+            spec.loader.exec_module = run_and_change
+        return spec
+
+
+class _Cuda:
+    """The basic functions of `torch.cuda`. torch derives the others, such as the capability."""
+
+    def __init__(self, torch: Any, gpus: list[dict[str, Any]]) -> None:
+        from types import SimpleNamespace
+
+        self._torch, self._current = torch, 0
+        self._gpus = [SimpleNamespace(**one) for one in gpus]
+
+    def install(self) -> None:
+        cuda = self._torch.cuda
+        cuda.is_available = lambda: bool(self._gpus)
+        cuda.device_count = self._torch._C._cuda_getDeviceCount = lambda: len(self._gpus)
+        if not self._gpus:
+            return
+        cuda.current_device = lambda: self._current
+        cuda.get_device_properties = self._gpu
+        cuda.is_bf16_supported = lambda including_emulation=True: self._gpu().major >= 8
+        cuda.mem_get_info = lambda device=None: (self._gpu(device).total_memory,) * 2
+        cuda.set_device = cuda._exchange_device = cuda._maybe_exchange_device = self._choose
+        cuda.init = cuda.synchronize = lambda device=None: None
+        cuda._lazy_init = self._refuse  # torch calls it before anything that reaches the driver.
+
+    def _index(self, device: Any) -> int:
+        index: int = self._torch.cuda._get_device_index(device, optional=True)
+        if not 0 <= index < len(self._gpus):
+            raise AssertionError("Invalid device id")
+        return index
+
+    def _gpu(self, device: Any = None) -> Any:
+        return self._gpus[self._index(device)]
+
+    def _choose(self, device: Any) -> int:
+        """Returns the one before. As in torch, a negative number changes nothing."""
+        if isinstance(device, int) and device < 0:
+            return -1
+        before, self._current = self._current, self._index(device)
+        return before
+
+    def _refuse(self) -> NoReturn:
+        import linecache
+        import traceback
+
+        libraries = (os.path.dirname(one.__file__ or "") + os.sep for one in (os, self._torch))
+        skipped = ("<", __file__, *libraries)
+        # setuptools runs `setup.py` as a string.
+        places = [
+            (frame.f_globals.get("__file__") or frame.f_code.co_filename, number)
+            for frame, number in traceback.walk_stack(sys._getframe())
+        ]
+        own = [
+            one for one in places if not one[0].startswith(skipped) and "-packages/" not in one[0]
+        ]
+        path, number = (own or places)[0]
+        line = linecache.getline(path, number).strip()
+        message = f"line {number} of `{os.path.relpath(path)}` {USE}: {line}"
+        print(f"toolpin: {message}", file=sys.stderr)  # The script may catch the error.
+        raise RuntimeError(message)
