@@ -2,10 +2,11 @@
 
 An entry lists everything that the activation depended on, and is used only while all of that is
 unchanged. `run_cache_writer.py` writes it. A Python import would cost more than the work itself,
-so this module imports only built-in modules, `os`, and the small `zlib`.
+so this module imports only built-in modules, `os`, and the small `fcntl` and `zlib`.
 """
 
 import _signal  # type: ignore[import-not-found]
+import fcntl
 import marshal
 import os
 import sys
@@ -20,6 +21,9 @@ if TYPE_CHECKING:
 FOLDER = ".pixi/toolpin/warm"
 PROCESS_IDS = 2**22
 """Linux has no more."""
+_SHELLS = ("sh", "bash", "dash", "zsh", "fish", "ksh", "csh", "tcsh")
+_HIGH_DESCRIPTOR = 100
+"""Scripts take the low ones for their own files."""
 _WITHOUT_VALUE = ("--", "--locked", "--frozen", "--offline")
 
 
@@ -32,7 +36,30 @@ def context(folder: str, options: list[str]) -> str:
 
 def machine() -> int:
     """It also tells apart the containers of one host, whose process ids repeat."""
-    return zlib.crc32(ascii([os.uname().nodename, os.readlink("/proc/self/ns/pid")]).encode())
+    space = (identity("/proc/self/ns/pid") or (0,))[0]
+    return zlib.crc32(ascii([os.uname().nodename, space]).encode())
+
+
+def is_job(command: list[str]) -> bool:
+    """Any command but a shell that waits for the user."""
+    is_shell = os.path.basename(command[0]) in _SHELLS
+    return not (is_shell and all(one.startswith("-") for one in command[1:]) and os.isatty(0))
+
+
+def start_job(lock: str, record: str) -> bool:
+    """Count as a job of an environment until this process ends, unless an install has begun.
+
+    An install deletes the record and then looks for jobs, so one of the two sees the other.
+    """
+    try:
+        with open(lock, "rb", buffering=0) as file:
+            kept = fcntl.fcntl(file, fcntl.F_DUPFD, _HIGH_DESCRIPTOR)
+        fcntl.lockf(kept, fcntl.LOCK_SH | fcntl.LOCK_NB, 1, machine() * PROCESS_IDS + os.getpid())
+    except OSError:  # Some file systems have no locks.
+        return True
+    if not (is_installed := os.path.exists(record)):
+        os.close(kept)
+    return is_installed
 
 
 def exec_folder() -> str:
@@ -73,13 +100,13 @@ def run(verb: str, arguments: list[str]) -> None:
     if any(one.startswith(("-C", "--directory")) for one in arguments[:count]):
         return
     try:
-        if command and (variables := _recall(verb, arguments[:count], command[0])):
+        if command and (variables := _recall(verb, arguments[:count], command)):
             become(command, variables)
     except (OSError, ValueError, EOFError, TypeError, KeyError):
         pass
 
 
-def _recall(verb: str, options: list[str], program: str) -> dict[str, str] | None:
+def _recall(verb: str, options: list[str], command: list[str]) -> dict[str, str] | None:
     root = here = os.getcwd()
     while verb == "run" and not os.path.isdir(f"{root}/{FOLDER}"):
         if root == (root := os.path.dirname(root)):
@@ -90,7 +117,7 @@ def _recall(verb: str, options: list[str], program: str) -> dict[str, str] | Non
     around = dict(os.environ)
     if (
         entry["context"] != now
-        or program in entry["tasks"]
+        or command[0] in entry["tasks"]
         or any(around[name] != value for name, value in entry["variables"].items())
         or any(os.access(path, os.W_OK) != was for path, was in entry["writable"].items())
         or any(not _has(path, was) for path, was in entry["contents"].items())
@@ -100,7 +127,9 @@ def _recall(verb: str, options: list[str], program: str) -> dict[str, str] | Non
     inside = {k: v for k, v in (around | entry["changes"]).items() if v is not None}
     jit = inside["TORCH_EXTENSIONS_DIR"]
     built = os.listdir(jit) if entry["jit_locks_hang"] and os.path.isdir(jit) else []
-    return None if any(os.path.exists(f"{jit}/{name}/lock") for name in built) else inside
+    if any(os.path.exists(f"{jit}/{name}/lock") for name in built):
+        return None
+    return inside if verb != "run" or not is_job(command) or start_job(*entry["job"]) else None
 
 
 def become(command: list[str], variables: dict[str, str]) -> "NoReturn":

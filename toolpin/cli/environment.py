@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from toolpin import console
+from toolpin import console, run_cache
 from toolpin.cli import _completions, _workspace
 from toolpin.cli._options import (
     SHELLS,
@@ -79,7 +79,7 @@ def run_command(environment: str | None, mode: LockMode, words: tuple[str, ...])
     from toolpin.commands.ensure import ensure
     from toolpin.workspace.activation import launch, run_cache_writer
 
-    active = ensure(_workspace.require(), environment, mode)
+    active = ensure(_workspace.require(), environment, mode, as_job=run_cache.is_job([*words]))
     if not console.is_verbose():
         run_cache_writer.remember(active, _workspace.here(), sys.argv[2 : -len(words)])
     launch.run(active, words)

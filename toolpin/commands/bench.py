@@ -12,6 +12,7 @@ from toolpin.build.recipes.known_recipes import KnownRecipes, built_in_folder
 from toolpin.commands.ensure import ensure
 from toolpin.errors import ToolpinError
 from toolpin.system import process
+from toolpin.workspace import jobs, layout
 from toolpin.workspace.environment import Environment
 from toolpin.workspace.lock_mode import LockMode
 from toolpin.workspace.model import Workspace
@@ -29,6 +30,7 @@ def bench(
     available.check(recipes)  # A typo is reported before gigabytes are installed.
     active = ensure(workspace, environment, mode)
     built = build(active, recipes, available)
+    jobs.start(active.prefix, layout.install_record(workspace.root, active.name))
     return _run(active, [*(recipes or built.recipes), *arguments])
 
 

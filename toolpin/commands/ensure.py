@@ -6,7 +6,7 @@ from pathlib import Path
 
 from toolpin import console
 from toolpin.errors import BuildFailed
-from toolpin.workspace import install_record, layout
+from toolpin.workspace import install_record, jobs, layout
 from toolpin.workspace.activation.jit_locks import abandoned_locks
 from toolpin.workspace.activation.variables import activate
 from toolpin.workspace.environment import Environment
@@ -15,6 +15,7 @@ from toolpin.workspace.lock_mode import LockMode
 from toolpin.workspace.model import Workspace
 
 
+@jobs.waiting
 def ensure(
     workspace: Workspace,
     environment: str | None,
@@ -24,12 +25,14 @@ def ensure(
     rebuild: Collection[str] = (),
     needed: Collection[str] | None = None,
     skip_local: bool = False,
+    as_job: bool = False,
 ) -> Environment:
     """Install and activate.
 
     With `force`, the prefix is checked even if nothing seems changed, and failed builds are tried
     again. A failed build is an error with `--locked`, or with `force` if the package is among
-    `needed`, which is all by default. Otherwise it is a warning.
+    `needed`, which is all by default. Otherwise it is a warning. With `as_job`, other commands
+    leave the packages in place until this process ends.
     """
     name, mode = workspace.environment_name(environment), mode.with_variables()
     needed, errors = needed if force else (), list[BuildFailed]()
@@ -39,14 +42,24 @@ def ensure(
         found = None if force else install_record.load(workspace, name)
         return found if found and (found.lock_checked or mode.frozen) else None
 
-    if not (installed := usable() or _merely_touched(workspace, name, mode, force)):
+    def enter(found: Installation) -> bool:
+        return not as_job or jobs.start(found.prefix, layout.install_record(workspace.root, name))
+
+    installed = usable() or _merely_touched(workspace, name, mode, force)
+    if not (installed and enter(installed)):
         # Of many commands that start at once, one does the work and the others find it done.
         with workspace.installing():
             if not (installed := usable()):
                 from toolpin.commands.sync import sync
 
                 workspace.reload()
-                installed, errors = sync(workspace, name, mode, rebuild, skip_local)
+                try:
+                    installed, errors = sync(workspace, name, mode, rebuild, skip_local)
+                except jobs.InUse as refusal:
+                    if force or not (installed := install_record.last(workspace, name)):
+                        raise
+                    refusal.keep_if_chosen()
+            enter(installed)
     if installed.failed:
         is_needed = needed is None or bool(installed.failed.keys() & needed)
         report_failed(name, installed, errors, is_strict=is_needed or mode.locked)

@@ -13,11 +13,12 @@ from toolpin.errors import ToolpinError
 from toolpin.install.place import MOUNTS, planned_prefix
 from toolpin.lock.commit import commit
 from toolpin.lock.solve import solve
-from toolpin.workspace import layout
+from toolpin.workspace import jobs, layout
 from toolpin.workspace.activation import interpreter_script
 from toolpin.workspace.model import Workspace
 
 
+@jobs.waiting
 def remove(workspace: Workspace, name: str) -> list[Path]:
     """Returns the prefixes that were deleted."""
     root = workspace.root
@@ -26,6 +27,8 @@ def remove(workspace: Workspace, name: str) -> list[Path]:
         draft = _without(workspace.manifest, name)
         places = [planned_prefix(workspace, name), layout.usual_prefix(root, name)]
         places += (root / MOUNTS).glob(f"*/envs/{name}")
+        for prefix in places:
+            jobs.protect(prefix, lambda: [name])
         if workspace.lock:  # pixi before 0.71 (#6337) would keep it there.
             workspace.lock = document.without_environment(workspace.lock, workspace.lock_path, name)
         commit(workspace, draft, solve(workspace, draft))

@@ -17,7 +17,7 @@ from toolpin.install.verify.model import Problem, Report
 from toolpin.install.verify.repair import clear_damage
 from toolpin.lock import pixi_lock
 from toolpin.system import detect
-from toolpin.workspace import install_record, layout
+from toolpin.workspace import install_record, jobs, layout
 from toolpin.workspace.lock_mode import LockMode
 from toolpin.workspace.model import Workspace
 
@@ -27,6 +27,7 @@ def verify(workspace: Workspace, environment: str | None) -> Report:
     return _report(Comparison(workspace, locked, _prefix(workspace, locked.environment), Judge()))
 
 
+@jobs.waiting
 def repair(workspace: Workspace, environment: str | None, *, offline: bool) -> Report:
     """Make the environment match the lock. The lock itself is never written."""
     judge, offline = Judge(), LockMode(frozen=True, offline=offline).with_variables().offline

@@ -14,9 +14,9 @@ from toolpin.toolchain.paths import ToolchainPaths
 from toolpin.tools import conda_archives, journal
 from toolpin.tools.caches import Caches
 from toolpin.tools.package_cache import download_size, stem
-from toolpin.tools.pixi.markers import mark_unfinished
+from toolpin.tools.pixi.markers import mark_unfinished, moved_from
 from toolpin.tools.pixi.run import Pixi
-from toolpin.workspace import layout
+from toolpin.workspace import jobs, layout
 from toolpin.workspace.model import Workspace
 
 
@@ -44,7 +44,9 @@ def install(
     has_work = bool(wheels.obtain() or due)
 
     record.unlink(missing_ok=True)
+    jobs.protect(prefix, lambda: leaving(workspace, locked, paths))  # One may have started since.
     layout.state(prefix).mkdir(parents=True, exist_ok=True)
+    jobs.prepare(prefix)
     mark_unfinished(prefix)
     origin.note(prefix)
     with console.progress(f"Installing {what}" if has_work else f"Checking {what}"):
@@ -66,6 +68,16 @@ def install(
     executables.note(prefix, ())
 
 
+def leaving(workspace: Workspace, locked: Locked, paths: ToolchainPaths) -> set[str]:
+    """The installed packages that `install` would remove or replace."""
+    prefix = paths.compilers
+    present = {one.stem.rsplit("-", 2)[0] for one in prefix.glob("conda-meta/[!.]*.json")}
+    staying = {*locked.conda, *locked.conda_sources}
+    staying -= {one.name.normalized for one in _due(locked, prefix)}
+    wheels = PypiInstall(workspace, locked, paths, offline=True).outdated()
+    return (present if moved_from(prefix) else present - staying) | {one.name for one in wheels}
+
+
 def _due(locked: Locked, prefix: Path) -> list[RepoDataRecord]:
     """With another Python, the pure Python packages move to another folder."""
     due = {n for n, one in locked.conda.items() if not conda_archives.is_installed(one, prefix)}
@@ -82,8 +94,8 @@ def _link(
     names, every = [one.name.normalized for one in due], locked.conda.values()
     caches, connection = workspace.caches, workspace.connection
     staying = {*locked.conda, *locked.conda_sources} - {*names}
-    leaving = (path for one in conda_meta.records(prefix, but=staying) for path in one.paths)
-    with journal.changing(prefix, leaving):
+    going = (path for one in conda_meta.records(prefix, but=staying) for path in one.paths)
+    with journal.changing(prefix, going):
         conda_archives.link(caches, connection, every, prefix, names, locked.conda_sources)
         conda_meta.remove_unused_copies(prefix)
     executables.note(prefix, [*map(stem, due)])

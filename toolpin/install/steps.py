@@ -28,7 +28,8 @@ from toolpin.toolchain.request import Request
 from toolpin.toolchain.versions import release
 from toolpin.tools.pixi.markers import mark_installed, remove_if_moved
 from toolpin.tools.pixi.run import Pixi
-from toolpin.workspace import install_record
+from toolpin.tools.uv import distributions
+from toolpin.workspace import install_record, jobs
 from toolpin.workspace.activation import tasks
 from toolpin.workspace.activation.variables import KEY_VARIABLE, activate
 from toolpin.workspace.environment import Environment
@@ -66,9 +67,24 @@ def install(
     if python:
         planned = replace(planned, attached=python, switches=switches.of_all(entries, toolchain))
 
+    due = locked.without_folders() if skip_local else locked
+
+    def sources() -> SourceInstall:
+        inside = activate(workspace.manifest_path, name, planned, os.environ)
+        return SourceInstall(Environment(workspace, name, planned, inside), due, offline=offline)
+
+    def leaving() -> Collection[str]:
+        if names := packages.leaving(workspace, locked, paths):
+            return names
+        if built_kernels.is_stale(planned.paths.site_packages / built_kernels.NAME, planned.key):
+            return [built_kernels.NAME]
+        present = {one for one in due.source_packages if distributions.find(paths, one)}
+        return present and present & {*rebuild, *sources().due()}
+
+    paths = ToolchainPaths.in_prefix(prefix, toolchain)
+    jobs.protect(prefix, leaving)
     remove_if_moved(prefix)
     what = "the compilers" if python else f"`{name}`"
-    paths = ToolchainPaths.in_prefix(prefix, toolchain)
     packages.install(workspace, locked, paths, pixi, what, offline=offline)
     cxx_runtime.load_at_start(prefix, toolchain)
     if toolchain.nvcc:
@@ -80,12 +96,7 @@ def install(
 
     for gone in installed_sources.every(prefix).keys() - {*locked.source_packages}:
         installed_sources.forget(prefix, gone)
-    built = Outcome()
-    if builds and locked.source_packages:
-        inside = activate(workspace.manifest_path, name, planned, os.environ)
-        environment = Environment(workspace, name, planned, inside)
-        due = locked.without_folders() if skip_local else locked
-        built = SourceInstall(environment, due, offline=offline).run(rebuild)
+    built = sources().run(rebuild) if builds and locked.source_packages else Outcome()
 
     done = replace(
         planned,

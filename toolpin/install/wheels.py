@@ -62,8 +62,8 @@ class PypiInstall:
         self._obtained |= names
         return due
 
-    def remove_outdated(self) -> bool:
-        """Take out what the lock no longer has, or has another file of. Says if there was any."""
+    def outdated(self) -> list[Distribution]:
+        """What the lock no longer has, or has another file of."""
 
         def is_managed(one: Distribution) -> bool:
             """What pip has installed stays, unless the lock has that name."""
@@ -71,8 +71,11 @@ class PypiInstall:
             return is_locked or one.installer == INSTALLER
 
         present = distributions.every(self._paths.compilers)
-        leaving = [one for one in present if is_managed(one) and not self._is_valid(one)]
-        distributions.uninstall(self._paths, leaving)
+        return [one for one in present if is_managed(one) and not self._is_valid(one)]
+
+    def remove_outdated(self) -> bool:
+        """Says if there was any."""
+        distributions.uninstall(self._paths, leaving := self.outdated())
         return bool(leaving)
 
     def remove_damaged(self) -> None:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
@@ -72,6 +73,17 @@ def load(workspace: Workspace, environment: str, *, watching: bool = True) -> In
 
     With `watching`, the files of its local packages must be untouched too.
     """
+    found = last(workspace, environment)
+    if not found or (watching and stamps(found.watched) != found.watched):
+        return None
+    with suppress(OSError):
+        if found.fingerprint == fingerprint(workspace, sources(workspace), found.prefix):
+            return found
+    return None
+
+
+def last(workspace: Workspace, environment: str) -> Installation | None:
+    """The installation that was finished last, even if it is out of date."""
     try:
         values = json.loads(layout.install_record(workspace.root, environment).read_bytes())
         archs = {key: parse_archs(values["toolchain"][key]) for key in ("archs", "torch_archs")}
@@ -80,9 +92,7 @@ def load(workspace: Workspace, environment: str, *, watching: bool = True) -> In
             values["toolchain"]["attached"] = Attached.of_table(values["toolchain"]["attached"])
         toolchain = Toolchain(**values["toolchain"] | archs)
         found = Installation(**values | {"prefix": Path(values["prefix"]), "toolchain": toolchain})
-        is_same = found.fingerprint == fingerprint(workspace, sources(workspace), found.prefix)
-        is_same = is_same and (not watching or stamps(found.watched) == found.watched)
-        return found if is_same and _has_own_files(found) else None
+        return found if _has_own_files(found) else None
     except (OSError, ValueError, TypeError, KeyError):
         return None
 

@@ -39,6 +39,13 @@ class InUse(ToolpinError):
             f"or with `{VARIABLE}=replace` to go on now, which can crash the job",
         )
 
+    def keep_if_chosen(self) -> None:
+        """For a command that can also work with what is installed."""
+        if choice() != "keep":
+            self.hint = f"{self.hint},\nor with `{VARIABLE}=keep` to use the old packages"
+            raise self
+        console.warn(f"the environment is out of date: {self.packages} must wait for {self.jobs}")
+
 
 def choice() -> str:
     if (text := os.environ.get(VARIABLE, "").strip() or _CHOICES[0]) not in _CHOICES:
@@ -71,11 +78,12 @@ def waiting(command: Callable[_P, _R]) -> Callable[_P, _R]:
 
     @functools.wraps(command)
     def patient(*arguments: _P.args, **options: _P.kwargs) -> _R:
+        is_patient = choice() == "wait"
         while True:
             try:
                 return command(*arguments, **options)
             except InUse as refusal:
-                if choice() != "wait":
+                if not is_patient:
                     raise
                 is_idle = functools.partial(_is_idle, refusal.prefix)
                 mutex.wait(is_idle, f"a running job ({refusal.jobs})")
@@ -92,6 +100,11 @@ def prepare(prefix: Path) -> None:
     with suppress(OSError):  # One who may only read locks the file all the same.
         files.write(_host_note(prefix, run_cache.machine()), socket.gethostname())
         lock_file(prefix).touch()
+
+
+def start(prefix: Path, record: Path) -> bool:
+    prepare(prefix)
+    return run_cache.start_job(str(lock_file(prefix)), str(record))
 
 
 def _host_note(prefix: Path, machine: int) -> Path:

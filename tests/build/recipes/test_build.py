@@ -9,6 +9,7 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 from dataclasses import replace
 
@@ -22,6 +23,7 @@ from toolpin.build.recipes.package import write_wheel
 from toolpin.errors import ToolpinError
 from toolpin.system import resources
 from toolpin.toolchain.arch import parse_archs
+from toolpin.workspace.jobs import InUse, lock_file, prepare
 
 pytestmark = pytest.mark.e2e
 
@@ -361,6 +363,33 @@ def test_only_an_edit_under_the_compiler_builds_again(
         patch.setattr(BuildFolder, "run", disturbed)
         run(sandbox, cpu)
     assert (answer(cpu), run(sandbox, cpu).compiled, answer(cpu)) == (1, compiled, last)
+
+
+def test_under_a_running_job_recipes_are_only_added(sandbox, cpu):
+    source = sandbox.recipe("mine", returning(1))
+    run(sandbox, cpu)
+    inode = library(cpu).stat().st_ino
+    prepare(cpu.prefix)
+    hold = "import sys, toolpin.run_cache as c; print(c.start_job(*sys.argv[1:]), flush=1); input()"
+    command = [sys.executable, "-c", hold, lock_file(cpu.prefix), source]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as job:
+        assert job.stdout.readline() == b"True\n"
+        sandbox.recipe("other", returning(2))
+        assert run(sandbox, cpu).compiled == ["other"]
+        with pytest.raises(InUse, match=f"process {job.pid}"):
+            run(sandbox, cpu, "mine", rebuild=True)
+        source.write_text("#error never compiled")
+        for environment, name in (
+            (cpu, "mine"),
+            (cpu, "other"),
+            (installed(cpu, key="new"), "other"),
+        ):
+            with pytest.raises(InUse):
+                run(sandbox, environment, name)
+        assert (answer(cpu), answer(cpu, "other"), library(cpu).stat().st_ino) == (1, 2, inode)
+        job.communicate(b"\n")
+    source.write_text(returning(3))
+    assert (run(sandbox, cpu).compiled, answer(cpu)) == (["mine"], 3)
 
 
 def test_a_killed_build_does_not_block_the_next(sandbox, cpu):

@@ -16,6 +16,7 @@ from toolpin.build.recipes.recipe import Recipe, quoted
 from toolpin.errors import ToolpinError
 from toolpin.system.mutex import Mutex
 from toolpin.toolchain.model import Toolchain
+from toolpin.workspace import jobs
 from toolpin.workspace.environment import Environment
 
 
@@ -33,6 +34,7 @@ class Build:
     """The recipes that came from the cache, with nothing compiled."""
 
 
+@jobs.waiting
 def build(
     environment: Environment,
     names: Sequence[str],
@@ -53,6 +55,8 @@ def build(
 
     with Mutex.BUILD.at(environment.state / "kernels.lock"):
         earlier = package.installed(target)
+        staying = [name for name in earlier if not (rebuild and name in _names(plans))]
+        jobs.protect(environment.prefix, lambda: _replaced(staying, available, libraries))
         # First, because the build may fail and must not leave another toolchain's work behind.
         remove_if_stale(target, environment.key)
         _remove_others(folder)
@@ -111,6 +115,16 @@ def _remove_others(folder: Path) -> None:
     for other in folder.parent.glob("*"):
         if other != folder:
             shutil.rmtree(other, ignore_errors=True)
+
+
+def _replaced(staying: Sequence[str], available: KnownRecipes, libraries: Libraries) -> list[str]:
+    """What a build would replace, known before it compiles."""
+    environment = libraries.folder.tools.environment
+    plans, found = _still_current(staying, available, libraries)
+    data = {name: library.data for name, library in found.items()}
+    return package.replaced(
+        environment, package.contents(available, plans, data, environment.toolchain)
+    )
 
 
 def _still_current(

@@ -13,9 +13,13 @@ def folders(site_packages: Path) -> list[Path]:
     return [*site_packages.glob(f"{NAME}-*.dist-info"), *site_packages.glob(NAME)]
 
 
-def remove_if_stale(package: Path, key: str) -> bool:
+def is_stale(package: Path, key: str) -> bool:
     stamp = package / KEY_FILE
-    is_stale = stamp.is_file() and stamp.read_bytes() != key.encode()
-    for folder in folders(package.parent) if is_stale else ():
+    return stamp.is_file() and stamp.read_bytes() != key.encode()
+
+
+def remove_if_stale(package: Path, key: str) -> bool:
+    was_stale = is_stale(package, key)
+    for folder in folders(package.parent) if was_stale else ():
         shutil.rmtree(folder)
-    return is_stale
+    return was_stale

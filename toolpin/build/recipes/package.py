@@ -1,6 +1,7 @@
 """The `toolpin_kernels` package: its files, its wheel, and its place in an environment."""
 
 import json
+import os
 import platform
 import shutil
 import tempfile
@@ -16,6 +17,7 @@ from toolpin.build.recipes.plan import Plan
 from toolpin.toolchain.model import Toolchain
 from toolpin.toolchain.versions import minor
 from toolpin.tools.uv import distributions
+from toolpin.workspace import jobs
 from toolpin.workspace.environment import Environment
 
 BUILD_FILE = "build.json"
@@ -116,21 +118,39 @@ def install(
     """Make the installed package contain exactly `wanted`. `work` is a folder for this alone.
 
     uv installs beside the environment, and the result is moved in whole. So a kill leaves no half
-    of a package, and a process that has a library loaded keeps the old one.
+    of a package. Where files are only added, the others stay in place for running jobs.
     """
-    wanted, site = {KEY_FILE: environment.key.encode(), **wanted}, environment.paths.site_packages
-    if (site / _INFO).is_dir() and _present(site / NAME) == wanted:
+    wanted, site = _with_key(environment, wanted), environment.paths.site_packages
+    present = _present(site / NAME) if (site / _INFO).is_dir() else {}
+    if present == wanted:
         return
+    jobs.protect(environment.prefix, lambda: replaced(environment, wanted))
     shutil.rmtree(work, ignore_errors=True)
     work.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=work, ignore_cleanup_errors=True) as stage:
         wheel = write_wheel(wanted, Path(stage), bound_to)
         distributions.install_beside(environment.paths, wheel, Path(stage, "new"))
+        if present and present.items() <= wanted.items():
+            added = sorted(wanted.keys() - present.keys(), key=lambda one: one.endswith(BUILD_FILE))
+            metadata = [f"{_INFO}/{one}" for one in os.listdir(Path(stage, "new", _INFO))]
+            for path in (*metadata, *(f"{NAME}/{one}" for one in added)):
+                os.renames(Path(stage, "new", path), site / path)
+            return
         site.mkdir(parents=True, exist_ok=True)
         for old in built_kernels.folders(site):
             shutil.move(old, stage)
         for name in (NAME, _INFO):
             shutil.move(Path(stage, "new", name), site / name)
+
+
+def replaced(environment: Environment, wanted: Contents) -> list[str]:
+    """The installed package's name, unless `wanted` has each of its files as it is."""
+    present = _present(environment.paths.site_packages / NAME)
+    return [] if present.items() <= _with_key(environment, wanted).items() else [NAME]
+
+
+def _with_key(environment: Environment, wanted: Contents) -> Contents:
+    return {KEY_FILE: environment.key.encode(), **wanted}
 
 
 def _present(package: Path) -> Contents:

@@ -14,7 +14,7 @@ from toolpin.system.network.connection import forbidden_offline
 from toolpin.tools import conda_archives, journal, package_cache
 from toolpin.tools.package_cache import stem
 from toolpin.tools.uv import distributions
-from toolpin.workspace import layout, pypi_files
+from toolpin.workspace import jobs, layout, pypi_files
 from toolpin.workspace.model import Workspace
 
 
@@ -29,6 +29,9 @@ def clear_damage(workspace: Workspace, comparison: Comparison, *, offline: bool)
     damaged = {(one.source, one.name) for path in wrong for one, _ in comparison.owners[path]}
     intact = {(one.source, one.name) for one in comparison.packages if not one.objection} - damaged
     due_pypi = [name for name in locked.pypi if ("pypi", name) not in intact]
+    leaving = {name for _, name in damaged} | {one.name for one in strays}
+    leaving |= comparison.unclaimed.difference(*(one.claims for one in strays))
+    jobs.protect(comparison.tree.prefix, lambda: leaving)
     bad_conda, bad_wheels = damaged_conda(comparison), damaged_wheels(comparison)
 
     # Downloads come first, so that a network that fails leaves the prefix as it was.
@@ -47,6 +50,7 @@ def clear_damage(workspace: Workspace, comparison: Comparison, *, offline: bool)
         wrong |= comparison.unclaimed.union(*(one.claims for one in strays))
         wrong |= {one.record for one in strays}
         layout.install_record(workspace.root, locked.environment).unlink(missing_ok=True)
+        jobs.protect(comparison.tree.prefix, lambda: leaving)  # One may have started since.
         journal.begin(comparison.tree.prefix, wrong)
         recovery.finish(comparison.tree.prefix)
 

@@ -11,7 +11,7 @@ from toolpin import files, run_cache
 from toolpin.system import clean_env
 from toolpin.toolchain.paths import CUDA_TREE
 from toolpin.tools.pixi import config
-from toolpin.workspace import install_record, layout
+from toolpin.workspace import install_record, jobs, layout
 from toolpin.workspace.activation import jit_locks, variables
 from toolpin.workspace.environment import Environment
 
@@ -64,6 +64,7 @@ def remember(
             "identities": {str(path): run_cache.identity(str(path)) for path in watched},
             "writable": {str(environment.state): os.access(environment.state, os.W_OK)},
             "changes": changes,
+            "job": (str(jobs.lock_file(environment.prefix)), str(record)),
             "jit_locks_hang": jit_locks.locks_hang(environment.toolchain.torch),
         }
         # Last, so that whatever changed while this command was starting is noticed.
