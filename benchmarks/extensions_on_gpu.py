@@ -8,6 +8,7 @@ module is called directly. The result is the largest error, relative to the larg
 
 import importlib
 import importlib.util
+import itertools
 import math
 import sys
 from collections.abc import Callable, Iterator
@@ -196,6 +197,53 @@ def diff_gaussian_rasterization() -> Pairs:
     render = ours.GaussianRasterizer(ours.GaussianRasterizationSettings(*settings))
     shape = {"colors_precomp": g["ink"], "scales": g["scale"], "rotations": g["turn"]}
     yield render(g["mean"], zero[None], g["opacity"][None], **shape)[0][0], image
+
+
+@check("extension-cpp")
+def extension_cpp() -> Pairs:
+    ours = importlib.import_module("extension_cpp").ops.mymuladd
+    inputs = random(5000), random(5000)
+    yield from with_gradients(lambda a, b: ours(a, b, 0.5), lambda a, b: a * b + 0.5, *inputs)
+
+
+@check("fused-ssim", 1e-3)
+def fused_ssim() -> Pairs:
+    line = torch.exp(-((torch.arange(11, device="cuda") - 5) ** 2) / (2 * 1.5**2))
+    window = (line[:, None] * line / line.sum() ** 2).expand(3, 1, 11, 11)
+    image = random(2, 3, 70, 90).sigmoid()
+    other = (image + 0.2 * torch.randn_like(image)).clamp(0, 1)
+
+    def reference(x: Any) -> Any:
+        parts = (x, other, x * other, x * x + other * other)
+        a, b, both, squares = (F.conv2d(one, window, padding=5, groups=3) for one in parts)
+        above = (2 * a * b + 0.01**2) * (2 * (both - a * b) + 0.03**2)
+        return (above / ((a * a + b * b + 0.01**2) * (squares - a * a - b * b + 0.03**2))).mean()
+
+    ours = importlib.import_module("fused_ssim").fused_ssim
+    yield from with_gradients(lambda x: ours(x, other), reference, image)
+
+
+@check("torch-linear-assignment")
+def torch_linear_assignment() -> Pairs:
+    costs, rows = random(20, 6, 6), torch.arange(6, device="cuda")
+    every = torch.tensor([*itertools.permutations(range(6))], device="cuda")
+    best = every[costs[:, rows, every].sum(2).argmin(1)]
+    yield compiled("torch_linear_assignment._backend").batch_linear_assignment(costs)[0], best
+
+
+@check("torchlpc")
+def torchlpc() -> Pairs:
+    compiled("torchlpc._C")
+    signal, weights, before = random(4, 300), 0.2 * random(4, 300, 3), random(4, 3)
+
+    def filtered(order: int) -> Any:
+        past = [*before[:, :order].flip(1).T]
+        for t in range(300):
+            past.append(signal[:, t] - sum(weights[:, t, k] * past[-1 - k] for k in range(order)))
+        return torch.stack(past[order:], 1)
+
+    yield torch.ops.torchlpc.lpc(signal, weights, before), filtered(3)
+    yield torch.ops.torchlpc.scan(signal, -weights[..., 0], before[:, 0].contiguous()), filtered(1)
 
 
 def main() -> int:

@@ -115,7 +115,7 @@ def test_bad_habits_build_for_the_target_alone(workspace, hostile):
         "overwriting": 'os.environ["TORCH_CUDA_ARCH_LIST"] = "6.0;7.0"\nninja = False',
         "dated": 'cxx = nvcc = ["-std=c++14"]',
         "hopper": 'nvcc = ["-gencode=arch=compute_90a,code=sm_90a"]',
-        "shy": 'cuda = torch.cuda.is_available() or os.getenv("FORCE_CUDA") == "1"',
+        "shy": 'cuda = os.getenv("FORCE_CUDA") == "1" and torch.cuda.is_available()',
     }
     workspace.add(*(package(workspace.root / name, habit) for name, habit in habits.items()))
     said = workspace.said("install", env=hostile)
@@ -132,7 +132,7 @@ def test_bad_habits_build_for_the_target_alone(workspace, hostile):
 
 
 def test_what_is_not_proved_is_not_installed(workspace):
-    package(workspace.root / "silent", "cuda = torch.cuda.is_available()")
+    package(workspace.root / "silent", "cuda = False")
     package(workspace.root / "other", 'nvcc = ["-gencode=arch=compute_80,code=sm_80"]')
     broken, stale = (package(workspace.root / name) for name in ("broken", "stale"))
     (broken / "twice.cu").write_text("#include <absent.h>\n")

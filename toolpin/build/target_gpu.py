@@ -7,7 +7,9 @@ import json
 import os
 import shlex
 import sys
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ from toolpin.build import startup
 from toolpin.build.startup import _toolpin_smi
 from toolpin.build.startup._toolpin_gpu import VARIABLE
 from toolpin.documents.manifest.known_packages import Extension
+from toolpin.errors import ToolpinError
 from toolpin.toolchain import facts
 from toolpin.toolchain.arch import Arch
 from toolpin.toolchain.model import Toolchain
@@ -34,6 +37,16 @@ def for_build(
 def for_installers(folder: Path, toolchain: Toolchain) -> dict[str, str]:
     """The variables for any command. They act only in a Python that was started to build."""
     return startup.variables({}) | _written(folder, toolchain, waits=True)
+
+
+@contextmanager
+def unasked(around: Mapping[str, str]) -> Iterator[dict[str, str]]:
+    """The variables for a script that runs without a toolchain. Raises if it ran `nvidia-smi`."""
+    with tempfile.TemporaryDirectory(prefix="toolpin-") as folder:
+        files.write(Path(folder, "nvidia-smi"), '#!/bin/sh\n: >"$0.asked"\nexit 1\n', mode=0o755)
+        yield {**around, "PATH": os.pathsep.join([folder, around["PATH"]])}
+        if Path(folder, "nvidia-smi.asked").exists():
+            raise ToolpinError("its script asks for the GPU, which only a toolchain can tell")
 
 
 def _written(folder: Path, toolchain: Toolchain, *, waits: bool) -> dict[str, str]:

@@ -9,6 +9,7 @@ from toolpin.build.packages.frontend import Interpreter
 from toolpin.build.packages.script import Script
 from toolpin.build.packages.switches import Parallelism, switches
 from toolpin.documents.lockfile import document
+from toolpin.documents.lockfile.check import toolchain_of
 from toolpin.documents.lockfile.document import Document
 from toolpin.documents.manifest import known_packages, tool_table
 from toolpin.documents.manifest.known_packages import Extension
@@ -51,10 +52,11 @@ def read_sources(project: Project, environment: str, lock: Document) -> None:
             workspace.uv,
             project.build_settings,
         )
+        target = toolchain_of(manifest, locked)  # A lock does not follow `TOOLPIN_GPU`.
         entries = known_packages.of(manifest)
         for tree in project.sources.unread.values():
             entry, script = entries.get(tree.name) or Extension(tree.name), Script(tree.folder)
             chosen = switches(inside, entry, installed.toolchain, script, Parallelism(1, 1))
-            chosen |= target_gpu.for_build(scratch.root / "gpu", installed.toolchain, entry, inside)
+            chosen |= target_gpu.for_build(scratch.root / "gpu", target, entry, inside)
             also = [*script.undeclared, *entry.build_requires]
             project.sources.ask(tree, replace(interpreter, variables=inside | chosen), also)

@@ -11,6 +11,7 @@ import pytest
 from support.doctor import MACHINE, TRIPLET, fetch
 from uv import find_uv_bin
 
+from toolpin.build import startup
 from toolpin.system import detect, elf
 
 pytestmark = [pytest.mark.e2e, pytest.mark.xdist_group("exec")]
@@ -176,6 +177,15 @@ def test_a_uv_project_is_found_and_left_as_it_is(shell, venv):
     shell.load("by_uv", shell.folder / ".venv/bin/python")
 
 
+def test_an_installers_build_sees_the_target_and_a_program_does_not(shell):
+    asking = "import torch; print('GPUs:', torch.cuda.device_count())\n"
+    (shell.folder / "train.py").write_text(asking)
+    (shell.folder / "setup.py").write_text(f"{asking}raise SystemExit(1)")
+    for installer in ("pip", f"{find_uv_bin()} pip"):
+        assert "GPUs: 1" in shell.says(f"toolpin exec {installer} install --no-build-isolation .")
+    assert "GPUs: 0" in shell.says("toolpin exec python train.py setup.py", CUDA_VISIBLE_DEVICES="")
+
+
 def test_a_system_python_keeps_its_variables_and_gets_its_own_pip(shell, venv):
     [site] = venv.glob("lib/*/site-packages")
     shell.variables |= {"VIRTUAL_ENV": None, "PYTHONPATH": site}
@@ -184,7 +194,7 @@ def test_a_system_python_keeps_its_variables_and_gets_its_own_pip(shell, venv):
     shell(f"toolpin exec --python {SYSTEM} {INSTALL} {there}")
     shell.load("for_system", SYSTEM, PYTHONPATH=f"{site}:{shell.folder}/site")
     printed = shell(f"toolpin exec --python {SYSTEM} sh -c 'echo $PYTHONPATH $PIXI_PROJECT_ROOT'")
-    assert printed.stdout.split() == [str(site)]
+    assert printed.stdout.split() == [f"{Path(startup.__file__).parent}:{site}"]
 
 
 def test_doctor_leads_with_a_rebuild_of_the_stale_extension(shell):

@@ -57,7 +57,8 @@ class _AfterTorch:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name != "torch":
             return None
-        others = (one for one in sys.meta_path if one is not self and hasattr(one, "find_spec"))
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        others = (one for one in later if hasattr(one, "find_spec"))
         spec: Any = next(filter(None, (one.find_spec(name, path, target) for one in others)), None)
         if spec and spec.submodule_search_locations and spec.loader:
             run = spec.loader.exec_module

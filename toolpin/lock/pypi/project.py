@@ -79,7 +79,7 @@ class Project:
         self._places: dict[str, tuple[Metadata, File]] = {}
         self._guessed: list[Metadata] = []
         self.toolchain: str | None = _toolchain(manifest, features, platform)
-        """Stands for the pinned torch and Python. Whoever chooses others sets it to `None`."""
+        """Stands for the pinned torch, Python and GPUs. Whoever chooses others makes it `None`."""
 
     @functools.cached_property
     def options(self) -> dict[str, Any]:
@@ -279,12 +279,14 @@ def end_of(request: Request) -> datetime | None:
 
 
 def _toolchain(manifest: Manifest, features: Sequence[str], platform: str) -> str:
-    ours = [
-        one for one in map(tool_table.feature_name, tool_table.owners(manifest)) if one in features
+    owners = [
+        one for one in tool_table.owners(manifest) if tool_table.feature_name(one) in features
     ]
+    ours = [*map(tool_table.feature_name, owners)]
+    archs = [tool_table.archs(manifest, one, platform) for one in owners]
     parts = ((CONDA, "python"), (CONDA, "pytorch"), (PYPI, "torch"))
     pins = [manifest.dependencies(one, platform, kind).get(n) for one in ours for kind, n in parts]
-    return json.dumps([platform, pins], sort_keys=True, default=str)
+    return json.dumps([platform, pins, archs], sort_keys=True, default=str)
 
 
 def _from_oldest(found: Metadata | None) -> str:

@@ -14,6 +14,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from toolpin import console, files
+from toolpin.build import target_gpu
 from toolpin.build.packages import failure, sources
 from toolpin.build.packages.frontend import Frontend, Interpreter
 from toolpin.build.packages.script import Script
@@ -51,7 +52,7 @@ def _answers(workspace: Workspace) -> dict[SourceTree, dict[str, Metadata]]:
 
 
 class SourcePackages:
-    """A build script's answer counts only beside the same torch and Python.
+    """A build script's answer counts only beside the same torch, Python and GPUs.
 
     `toolchain` stands for those of the environment. It is `None` while they are being chosen.
     """
@@ -169,25 +170,29 @@ class SourcePackages:
             b"from ", b"import "
         ):
             return None
-        alone = Interpreter(uv.empty_python(), None, {}, variables, uv, self._build_settings)
         try:
-            return self._ask(tree, alone, ["wheel", "setuptools<82"], _ALONE)
+            with target_gpu.unasked(variables) as watched:
+                alone = Interpreter(uv.empty_python(), None, {}, watched, uv, self._build_settings)
+                found = self._ask(tree, alone, ["wheel", "setuptools<82"])
         except ToolpinError:
             return None
+        return self._keep(tree, found, _ALONE, Script(tree.folder).variables)
 
     def ask(self, tree: SourceTree, interpreter: Interpreter, also: list[str]) -> None:
         """Run the package's build backend for its metadata, in an environment of the toolchain."""
         assert self._toolchain
-        self._ask(tree, interpreter, also, self._toolchain)
+        found = self._ask(tree, interpreter, also)
+        self._keep(tree, found, self._toolchain, Script(tree.folder).variables)
 
-    def _ask(
-        self, tree: SourceTree, interpreter: Interpreter, also: list[str], beside: str
-    ) -> Metadata:
+    def _ask(self, tree: SourceTree, interpreter: Interpreter, also: list[str]) -> Metadata:
         with tempfile.TemporaryDirectory() as name, console.progress(f"Reading {tree.name}"):
+            # An `.egg-info` left in the source would pass for its answer beside any toolchain.
+            files.write(config := Path(name, "setuptools.cfg"), f"[egg_info]\negg_base = {name}\n")
+            variables = {**interpreter.variables, "DIST_EXTRA_CONFIG": str(config)}
+            interpreter = replace(interpreter, variables=variables)
             try:
                 frontend = Frontend(tree.folder, interpreter, Path(name), Path(name, "log"))
-                found = metadata.of_info(frontend.metadata(also))
-                return self._keep(tree, found, beside, Script(tree.folder).variables)
+                return metadata.of_info(frontend.metadata(also))
             except BuildFailed as error:
                 raise BuildFailed(
                     f"the build script of `{tree.name}` fails before it tells what it requires"
