@@ -49,7 +49,9 @@ def stamps(paths: Iterable[str | Path]) -> Stamps:
             status = os.stat(path)
         except OSError:
             return ""
-        return f"{status.st_mtime_ns} {status.st_size}"
+        # A package's file gets a new `ctime` whenever another environment links to it.
+        changed = status.st_ctime_ns if status.st_nlink == 1 else 0
+        return f"{status.st_mtime_ns} {status.st_size} {changed}"
 
     return {str(path): stamp(path) for path in paths}
 

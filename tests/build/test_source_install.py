@@ -188,24 +188,6 @@ def test_nobody_else_can_test_a_guess_at_a_private_value(
     assert hashlib.sha256(b"hunter2").hexdigest()[:16] not in stored_text(workspace)
 
 
-def test_a_record_with_a_plain_digest_is_used_and_loses_it(workspace):
-    workspace("add", "--pypi", "switched")
-    workspace("install", env=(shell := {"SWITCHED_MODE": "hunter2"}))
-    [path], plain = (
-        workspace.store.rglob("record.json"),
-        hashlib.sha256(b"hunter2").hexdigest()[:16],
-    )
-    path.write_text(re.sub(r'("SWITCHED_MODE": ")\w+', rf"\g<1>{plain}", path.read_text()))
-    path.parent.rename(path.parent.with_name("0123456789abcdef"))
-    assert plain in stored_text(workspace)
-    shutil.rmtree(workspace.root / ".pixi/envs/default/var/toolpin")
-    assert (workspace.imports("switched", env=shell), workspace.built()) == (
-        "hunter2",
-        ["switched"],
-    )
-    assert plain not in stored_text(workspace)
-
-
 def test_no_script_downloads_a_wheel(workspace, index):
     workspace("add", "--pypi", "fetcher")
     index.requests.clear()

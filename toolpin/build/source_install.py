@@ -2,16 +2,18 @@
 
 import os
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from toolpin import console
 from toolpin.build import store
-from toolpin.build.packages import failure, inputs, installed, local_files, package, sources
+from toolpin.build.inputs import names, observed, packed, variables
+from toolpin.build.inputs.current import differences
+from toolpin.build.inputs.recording import EDITED
+from toolpin.build.packages import editable, failure, installed, package, sources
 from toolpin.build.packages.builder import Builder, Built
 from toolpin.build.packages.frontend import Interpreter
 from toolpin.build.packages.package import SourcePackage
@@ -24,7 +26,8 @@ from toolpin.system.mutex import Mutex
 from toolpin.system.network.download import sha256_of
 from toolpin.toolchain.pypi.markers import marker_values
 from toolpin.tools.uv import distributions
-from toolpin.workspace import jobs, pypi_files
+from toolpin.workspace import jobs, layout, pypi_files
+from toolpin.workspace.activation.digests import is_switch
 from toolpin.workspace.environment import Environment
 
 
@@ -32,7 +35,9 @@ from toolpin.workspace.environment import Environment
 class Outcome:
     failed: dict[str, BuildFailed] = field(default_factory=dict)
     watched: Stamps = field(default_factory=dict)
-    """The local packages' files."""
+    """The files that the builds have read, outside the environment."""
+    is_native: bool = False
+    """Whether a package is built for this machine's processor alone."""
 
 
 class SourceInstall:
@@ -67,24 +72,28 @@ class SourceInstall:
         """A package that fails is left out, and the others are installed all the same."""
         outcome = Outcome()
         self._warn_of_misspelt_entries()
+        variables.note_ignored_flags()
         for one in self.packages:
-            before = _watched(one)
+            builder = self._builder(one)
             try:
-                self._install(one, anew=one.name in rebuild)
+                builder = self._install(one, builder, anew=one.name in rebuild)
             except jobs.InUse:
                 raise
             except ToolpinError as error:
                 self._uninstall(one)
                 outcome.failed[one.name] = failure.of(one.name, error)
+                # An edit to any of its files calls for another try.
+                every = observed.whole_folder(builder.current.places, one, ())
+                outcome.watched |= builder.current.watched(every)
             if one.folder and (present := distributions.find(self._paths, one.name)):
                 distributions.note_fresh(present, one.folder)
-            # After a failure these are the last good build's, whose edit calls for a retry.
             if last := installed.load(self._environment.prefix, one.name):
-                more = inputs.more_files(one, last.record.reads).values()
-                outcome.watched |= stamps(more) | (self._in_place(one, last) or {})
-            # A build may write files of its own. An edit to a compiled file meanwhile must show.
-            edited = {k: v for k, v in before.items() if local_files.IS_COMPILED(Path(k).name)}
-            outcome.watched |= _watched(one) | edited
+                outcome.watched |= builder.current.watched(last.record.reads) | stamps(
+                    last.libraries
+                )
+                outcome.is_native |= names.PROCESSOR in last.record.reads
+                if EDITED in last.record.values.values() and one.name not in outcome.failed:
+                    outcome.watched[str(builder.log)] = EDITED
         return outcome
 
     def unchanged(self) -> bool:
@@ -97,7 +106,7 @@ class SourceInstall:
             one.name
             for one in self.packages
             if not (present := installed.load(self._environment.prefix, one.name))
-            or not self._is_current(one, present, self._builder(one))
+            or self._why_outdated(one, present, self._builder(one))
         ]
 
     def _warn_of_misspelt_entries(self) -> None:
@@ -107,32 +116,62 @@ class SourceInstall:
             if hint := did_you_mean(name, self._locked.source_packages):
                 console.warn(f"`[tool.toolpin.extensions.{name}]` names no locked package; {hint}")
 
-    def _install(self, one: SourcePackage, *, anew: bool) -> None:
-        prefix, builder = self._environment.prefix, self._builder(one)
-        present = installed.load(prefix, one.name)
-        if present and not anew and self._is_current(one, present, builder):
-            return
+    def _install(self, one: SourcePackage, builder: Builder, *, anew: bool) -> Builder:
+        """Returns the builder that has last looked at the package's inputs."""
+        prefix, root = self._environment.prefix, self._workspace.root
+        present, switches = installed.load(prefix, one.name), {}
+        if present and not anew:
+            if not (reason := self._why_outdated(one, present, builder)):
+                editable.restore(root, one.name, present.libraries)
+                return builder
+            console.trace(f"`{one.name}` is built again: {reason}")
         if distributions.find(self._paths, one.name):
             jobs.protect(prefix, lambda: [one.name])
-        built, one = self._obtain(one, builder, anew=anew)
+        if present and not anew and (switches := self._kept_switches(one, present)):
+            builder = self._builder(one, switches)
+        theirs: list[str] = []
+        is_unpacking = not present and not one.is_editable and (root / layout.UNPACKING).is_dir()
+        if is_unpacking and (found := packed.adopt(self._home(one), one, builder.current)):
+            console.say(f"From the cache: `{one.name}`")
+            built, theirs = Built(*found[:2]), found[2]
+        else:
+            built = self._obtain(one, builder, present.record if present else None, anew=anew)
         installed.forget(prefix, one.name)
         self._uninstall(one)
-        origin = distributions.direct_url(
-            one.location, self._workspace.root, editable=one.is_editable
-        )
+        origin = distributions.direct_url(one.location, root, editable=one.is_editable)
         distributions.install(self._paths, {built.wheel: origin})
-        entry = store.place(self._home(one), built.record)
+        editable.keep(root, one.name, built.libraries)
+        entry = None if one.is_editable else store.place(self._home(one), built.record)
+        shell = clean_env.scrub(os.environ) | switches
+        outer = {name: shell[name] for name in built.record.values.keys() & shell}
         now = installed.Installed(
             f"{self._environment.key}/{one.key}",
             self._identity(one),
             built.record,
-            None if one.is_editable else str(entry.relative_to(self._workspace.caches.kernels)),
-            sorted(built.record.values.keys() & clean_env.scrub(os.environ)),
+            str(entry.relative_to(self._workspace.caches.kernels)) if entry else None,
+            sorted({*outer, *theirs}),
+            {name: value for name, value in outer.items() if is_switch(value)},
+            built.libraries,
         )
         installed.save(prefix, one.name, now)
-        if one.is_editable:
-            installed.note_in_place(self._workspace.root, one.name, now.key, built.in_place)
         builder.clear()
+        return builder
+
+    def _kept_switches(self, one: SourcePackage, present: installed.Installed) -> dict[str, str]:
+        """What an earlier shell has set for the installed build, and this one does not."""
+        gone = sorted({*present.outer} - {*self._environment.variables, *one.entry.env})
+        kept = {name: present.switches[name] for name in gone if name in present.switches}
+        if words := " ".join(map("=".join, kept.items())):
+            console.note(
+                f"`{one.name}` keeps {words} from an earlier install; "
+                f"`toolpin build {one.name} --rebuild` drops that"
+            )
+        if lost := ", ".join(name for name in gone if name not in kept):
+            console.warn(
+                f"`{one.name}` was built with {lost} from a shell, and is now built without; to "
+                f"keep a value, put it into `env` in `[tool.toolpin.extensions.{one.name}]`"
+            )
+        return kept
 
     def _uninstall(self, one: SourcePackage) -> None:
         if present := distributions.find(self._paths, one.name):
@@ -143,25 +182,22 @@ class SourceInstall:
         present = distributions.find(self._paths, one.name)
         return sha256_of(present.info / "RECORD") if present and present.is_whole else ""
 
-    def _in_place(self, one: SourcePackage, present: installed.Installed) -> Stamps | None:
-        root = self._workspace.root
-        return installed.in_place(root, one.name, present.key) if one.is_editable else {}
-
-    def _is_current(self, one: SourcePackage, present: installed.Installed, by: Builder) -> bool:
-        was, now = present.record.values, by.values(present.record.reads)
-        now = {name: was[name] for name in present.outer} | now
-        now |= {k: was[k] for k in was.keys() & {inputs.PROCESSOR}}  # Nodes share one prefix.
-        return (
-            present.key == f"{self._environment.key}/{one.key}"
-            and now == was
-            and self._in_place(one, present) is not None
-            and present.identity == self._identity(one)
-        )
+    def _why_outdated(
+        self, one: SourcePackage, present: installed.Installed, by: Builder
+    ) -> str | None:
+        if present.key != f"{self._environment.key}/{one.key}":
+            return "its source, its entry, its build requirements or the toolchain has changed"
+        was = present.record.values
+        now = {name: was[name] for name in was.keys() & present.outer}
+        if changed := differences(was, now | by.current.values(present.record.reads)):
+            return names.describe(changed[0])
+        is_whole = present.identity == self._identity(one) and editable.are_kept(present.libraries)
+        return None if is_whole else "its installed files have changed"
 
     def export(self, one: SourcePackage, folder: Path, *, force: bool) -> Path:
         """Copy the package's wheel into `folder`. For an editable one, an ordinary one is built."""
         builder = self._builder(one := replace(one, is_editable=False))
-        wheel = self.stored(one) or self._obtain(one, builder, anew=False)[0].wheel
+        wheel = self.stored(one) or self._obtain(one, builder, None, anew=False).wheel
         target = store.export(wheel, folder, force=force)
         builder.clear()
         return target
@@ -171,13 +207,15 @@ class SourceInstall:
         return installed.wheel(self._environment.prefix, one.name, self._workspace.caches)
 
     def restock(self, one: SourcePackage) -> Path | None:
-        """The package's wheel in the store. It is built again if the store has lost it."""
-        if wheel := self.stored(one):
-            return wheel
-        self._obtain(one, builder := self._builder(one), anew=False)
-        builder.clear()
-        found = store.find(self._home(one), builder.values)
-        return self.stored(one) or (found and found[1])
+        """The installed wheel in the store. It is built again if the store has lost it."""
+        if not self.stored(one):
+            self._install_again(one)
+        return self.stored(one)
+
+    def _install_again(self, one: SourcePackage) -> None:
+        if present := installed.load(self._environment.prefix, one.name):
+            installed.save(self._environment.prefix, one.name, replace(present, identity=""))
+        self._install(one, self._builder(one), anew=False)
 
     def objects(self, one: SourcePackage) -> list[Path]:
         """An editable package's compiled files in the store, built again if they are lost."""
@@ -187,35 +225,38 @@ class SourceInstall:
             and present.record.files
             and not folder.is_dir()
         ):
-            installed.forget(prefix, one.name)
-            self._install(one, anew=False)
+            self._install_again(one)
         return [path for path in folder.rglob("*") if path.is_file()]
 
-    def _builder(self, one: SourcePackage) -> Builder:
-        return Builder(self._environment, self._interpreter, one)
+    def _builder(self, one: SourcePackage, switches: Mapping[str, str] = {}) -> Builder:
+        environment = self._environment
+        if switches:
+            environment = replace(environment, variables={**environment.variables, **switches})
+        return Builder(environment, self._interpreter, self._locked, one)
 
     def _home(self, one: SourcePackage) -> Path:
         return store.folder(self._workspace.caches, self._environment.key, one)
 
     def _obtain(
-        self, one: SourcePackage, builder: Builder, *, anew: bool
-    ) -> tuple[Built, SourcePackage]:
-        """The wheel, and the package with the files that its build has added."""
+        self, one: SourcePackage, builder: Builder, last: store.Record | None, *, anew: bool
+    ) -> Built:
+        """A build under which a file has changed is made once more."""
         home = self._home(one)
         with nullcontext() if one.is_editable else Mutex.EXTENSION.at(home / "lock"):
-            if not anew and (found := _from_store(home, builder)):
+            if not anew and (found := store.find(home, builder.current.fits)):
                 console.say(f"From the cache: `{one.name}`")
-                return Built(*found), one
-            builder.clear()
-            source, earlier = self._source(one, builder.work), store.files_compiled(home)
-            built = builder.build(source, earlier_files=earlier, anew=anew)
-            after = one.reread()
-            # A changed file that is in the wheel as it is now was written by the build itself.
-            changed = {after.files.get(name) for name, _ in one.files.items() - after.files.items()}
-            after = after if changed <= built.copied else one
-            for place in () if one.is_editable else {home, self._home(after)}:
-                store.keep(place, built.record, built.wheel)
-        return built, after
+                return Built(*found)
+            for is_first in (True, False):
+                builder.clear()
+                source, count = self._source(one, builder.work), store.files_compiled(home)
+                built = builder.build(source, last, earlier_files=count, anew=anew and is_first)
+                last = built.record
+                if not (edited := [name for name, value in last.values.items() if value == EDITED]):
+                    break
+                console.note(f"`{one.name}`: {names.describe(edited[0])} during the build")
+            if not one.is_editable and not edited:
+                store.keep(home, built.record, built.wheel)
+        return built
 
     def _source(self, one: SourcePackage, work: Path) -> Path:
         """A local folder is built where it is, as pip does. Any other source is a fresh copy."""
@@ -229,23 +270,3 @@ class SourceInstall:
             raise ToolpinError(f"`{one.location.address}` does not exist", hint="restore it")
         pypi_files.obtain(self._workspace.connection, own, offline=self._offline)
         return sources.unpack(own[0].path, work / "source") / one.subdirectory
-
-
-def _from_store(home: Path, builder: Builder) -> tuple[store.Record, Path] | None:
-    """An entry with plain digests of private values is stored again without them."""
-    if found := store.find(home, builder.values):
-        return found
-    if not (old := store.find(home, partial(builder.values, all_plain=True))):
-        return None
-    record, wheel = old
-    store.keep(home, replace(record, values=builder.values(record.reads)), wheel)
-    if found := store.find(home, builder.values):
-        shutil.rmtree(wheel.parent, ignore_errors=True)
-    return found or old
-
-
-def _watched(one: SourcePackage) -> Stamps:
-    if not one.folder:
-        return {}
-    inputs = local_files.inputs(one.folder, editable=one.is_editable)
-    return stamps(local_files.with_folders(one.folder, inputs))

@@ -1,10 +1,10 @@
 """The built wheels of source packages and recipes, shared by all workspaces.
 
-An entry is the folder `<toolchain key>/built-wheels/<name>/<source key>/<variables' digest>` in the
+An entry is the folder `<toolchain key>/built-wheels/<name>/<source key>/<inputs' digest>` in the
 kernel cache, with the wheel and `record.json`. It is put there in one step, names no workspace, and
 can be copied to another cache or deleted at any time.
 
-An editable wheel names its folder, so it cannot be shared. In place of the variables' digest, such
+An editable wheel names its folder, so it cannot be shared. In place of the inputs' digest, such
 a package has `objects`, with ccache's results for its files.
 """
 
@@ -13,7 +13,7 @@ import hashlib
 import json
 import shutil
 import zipfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -26,7 +26,8 @@ from toolpin.tools.caches import Caches
 _EXPORTED = b"Built by toolpin"
 """The comment of an exported wheel's archive."""
 FOLDER = "built-wheels"
-FORMAT = 1
+FORMAT = 2
+"""Format 1 does not list all that a build has read. Only `unpack` takes such a wheel."""
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,9 @@ class Record:
     wheel: str
     sha256: str
     reads: list[str]
-    """Patterns for the names of the variables that count. For a recipe, the files that do."""
+    """Its inputs, as `inputs/names.py` names them. For a recipe, the files that it has read."""
     values: dict[str, str]
-    """Digests of those that were set."""
+    """Digests of those that existed."""
     modules: list[str]
     files: int
     archs: list[str] = field(default_factory=list)
@@ -47,7 +48,8 @@ class Record:
 
 
 def folder(caches: Caches, toolchain_key: str, package: SourcePackage) -> Path:
-    return home_in(caches.kernels, toolchain_key, package.name, package.key)
+    key = package.fingerprint if package.is_editable else package.key
+    return home_in(caches.kernels, toolchain_key, package.name, key)
 
 
 def home_in(root: Path, toolchain_key: str, name: str, source_key: str) -> Path:
@@ -63,15 +65,21 @@ def objects(home: Path) -> Path:
     return home / "objects"
 
 
-def find(
-    home: Path, values_of: Callable[[Sequence[str]], dict[str, str] | None]
-) -> tuple[Record, Path] | None:
-    """The undamaged wheel that was built with the variables that `values_of` gives now."""
-    for record, wheel in _entries(home, "*"):
-        with contextlib.suppress(OSError):
-            if record.values == values_of(record.reads) and sha256_of(wheel) == record.sha256:
-                return record, wheel
-    return None
+def find(home: Path, fits: Callable[[Record], bool]) -> tuple[Record, Path] | None:
+    """An undamaged wheel whose record `fits` the inputs as they are now."""
+    current = (one for one in _entries(home, "*") if one[0].format == FORMAT)
+    return next((one for one in current if fits(one[0]) and _is_whole(*one)), None)
+
+
+def whole_entries(folder: Path) -> list[tuple[Record, Path]]:
+    """The undamaged wheels in a package's `folder`, of any source and format."""
+    return [one for one in _entries(folder, "*/*") if _is_whole(*one)]
+
+
+def _is_whole(record: Record, wheel: Path) -> bool:
+    with contextlib.suppress(OSError):
+        return sha256_of(wheel) == record.sha256
+    return False
 
 
 def files_compiled(home: Path) -> int:
@@ -130,7 +138,7 @@ def _entries(home: Path, pattern: str) -> Iterator[tuple[Record, Path]]:
     for path in sorted(home.glob(f"{pattern}/record.json")):
         with contextlib.suppress(OSError, ValueError, TypeError):
             record = Record(**json.loads(path.read_bytes()))
-            if record.format == FORMAT and not path.parent.name.startswith("."):
+            if record.format <= FORMAT and not path.parent.name.startswith("."):
                 yield record, path.with_name(record.wheel)
 
 

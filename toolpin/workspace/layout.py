@@ -7,6 +7,9 @@ from toolpin import files
 from toolpin.tools.caches import detached_folder
 from toolpin.tools.pixi import config
 
+UNPACKING = ".toolpin-unpacking"
+"""A folder that a workspace has while `toolpin unpack` makes it."""
+
 
 def state(prefix: Path) -> Path:
     """Inside the prefix, so that whatever removes an environment removes these files with it."""
@@ -31,7 +34,7 @@ def install_records(root: Path, environment: str) -> list[Path]:
 
 
 def editable_note(root: Path, package: str) -> Path:
-    return root / ".pixi" / "toolpin" / "editable" / f"{package}.json"
+    return root / ".pixi" / "toolpin" / "editable" / f"{package}.times"
 
 
 def own_folder(root: Path) -> Path:

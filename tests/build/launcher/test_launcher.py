@@ -8,7 +8,7 @@ import pytest
 from support import sources
 from support.doctor import Activated
 
-from toolpin.build.launcher import scripts
+from toolpin.build.launcher import events, scripts
 from toolpin.build.launcher.settings import Report, Settings, Standing
 from toolpin.build.packages import relocation
 from toolpin.errors import ToolpinError
@@ -42,6 +42,7 @@ def shell(real, tmp_path, monkeypatch):
             *(scripts.ccache_variables(outer, "key", "", anew=False), str(tmp_path / "scratch")),
             *(str(real.prefix), os.getpid(), standing),
             link_flags=relocation.LINK_FLAGS,
+            events=str(tmp_path / "events"),
         )
         variables = outer | scripts.install(tmp_path / "tools", outer, settings)
         done = subprocess.run(
@@ -82,7 +83,8 @@ def test_options_files_are_rewritten_and_count_for_ccache(shell, tmp_path):
         assert re.findall(r"sm_(\d+)", said) == ["90"]
     reports = Report.received(str(tmp_path / "scratch"))
     assert [one.is_cached for one in reports] == [False, False, True]
-    assert str(tmp_path / "inner") in reports[0].inputs
+    read = (one.items for one in events.read(str(tmp_path / "events")) if one.kind == "read")
+    assert str(tmp_path / "inner") in next(read)
 
 
 def test_exec_sees_torchs_headers_in_an_options_file(shell, tmp_path):

@@ -8,10 +8,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 
-from toolpin.build.launcher import depfile, flags, standing
+from toolpin.build.launcher import depfile, events, flags, search, standing
 from toolpin.build.launcher.option_files import OptionFiles
 from toolpin.build.launcher.settings import Report, Settings
 from toolpin.build.launcher.slots import Slots
@@ -22,7 +24,6 @@ _KILLED = re.compile(
     rb"|[Oo]ut of memory|[Mm]emory allocation failure|virtual memory exhausted",
     re.MULTILINE,
 ).search
-_SEARCH_PATHS = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 _CCACHE_PLACES = ("CCACHE_DIR", "CCACHE_CONFIGPATH")
 _DEPENDENCIES = {"-MD", "-MMD", "--generate-dependencies-with-compile"}
 
@@ -46,8 +47,23 @@ def main(settings_file: str, stand_in: str, *given: str) -> int:
         arguments = standing.completed(settings, settings.standing, arguments, is_nvcc)
     if flags.links(arguments):
         arguments += settings.link_flags
+    started, linked = time.time_ns(), f"{settings.scratch}/{os.getpid()}.linked"
+    if own := re.search(r"--dependency-file[=,]([^,\0]+)", "\0".join(arguments)):
+        linked = own[1]
+    elif settings.events and flags.links(arguments):
+        arguments += ["-Xlinker", f"--dependency-file={linked}"]
+
+    def tell(read: list[str], looked_for: Iterable[str]) -> None:
+        with suppress(OSError), open(linked, "rb") as file:
+            read += depfile.linked(file.read())
+        _tell(settings, started, arguments, [*read, *option_files.read], looked_for)
+
     if not (sources := flags.sources(arguments)):
-        os.execve(compiler, [compiler, *arguments], variables)
+        if not settings.events:
+            os.execve(compiler, [compiler, *arguments], variables)
+        code = subprocess.call([compiler, *arguments], env=variables)
+        tell([], ())
+        return code if code >= 0 else 128 - code
     if is_nvcc or not sources[0].endswith(".c"):
         arguments += settings.nvcc_flags if is_nvcc else settings.cxx_flags
     if settings.standing:
@@ -61,11 +77,31 @@ def main(settings_file: str, stand_in: str, *given: str) -> int:
     is_probe = bool(re.search(r"CMakeFiles/(CMakeScratch|CMakeTmp|\d)", os.getcwd()))
     is_probe |= sources[0].startswith(variables.get("TMPDIR", "/tmp") + "/")
     if not code and not is_probe:
-        is_native = any(re.search(r"-m(arch|cpu)=native", one) for one in arguments)
-        inputs = job.inputs([*sources, *option_files.read])
-        report = Report(sources[0], is_cached, seconds, changes + lifted, is_native, inputs)
-        report.send(settings.scratch)
+        Report(sources[0], is_cached, seconds, changes + lifted).send(settings.scratch)
+    if settings.events:
+        tell([*job.read, *job.lookups.embedded], job.lookups.places)
+    if settings.events and code:  # A script that goes on has tested for something.
+        events.tell(settings.events, "failure", started)
     return code
+
+
+def _tell(
+    settings: Settings,
+    started: int,
+    arguments: list[str],
+    read: list[str],
+    looked_for: Iterable[str],
+) -> None:
+    rest, written = flags.without(arguments, ("-o", "--output-file", "-MF", "--dependency-output"))
+    here = os.getcwd()
+    for kind, paths in (
+        ("read", [*read, *filter(os.path.isfile, rest)]),
+        ("probe", [*looked_for, *search.libraries(arguments)]),
+        ("write", written),
+    ):
+        events.tell(settings.events, kind, started, (os.path.join(here, one) for one in paths))
+    if any(re.search(r"-m(arch|cpu|tune)=native", one) for one in arguments):
+        events.tell(settings.events, "processor", started)
 
 
 def _real(argument: str, settings: Settings) -> str:
@@ -80,27 +116,31 @@ class _Compile:
     ) -> None:
         self._settings, self._variables = settings, variables | {"TMPDIR": settings.scratch}
         self._own = os.path.join(settings.scratch, f"{os.getpid()}-{time.monotonic_ns()}")
-        self._command = [compiler, *arguments]
-        if {"-c", "--compile", "-dc", "--device-c"} & set(arguments):
+        self._command, self._arguments = [compiler, *arguments], arguments
+        self._listing = f"{self._own}.d"
+        is_compile = {"-c", "--compile", "-dc", "--device-c"} & set(arguments)
+        if is_compile and len(sources := flags.sources(arguments)) == 1:
             # ccache judges by the headers that a compile lists, so each must list them all.
             self._command = ["-MD" if one == "-MMD" else one for one in self._command]
-            if not _DEPENDENCIES & set(arguments) and len(flags.sources(arguments)) == 1:
-                self._command += ["-MD", "-MF", f"{self._own}.d"]
+            if _DEPENDENCIES & set(arguments):
+                named = flags.without(arguments, ("-MF", "--dependency-output"))[1]
+                made = flags.without(arguments, ("-o",))[1] or [os.path.basename(sources[0])]
+                self._listing = named[-1] if named else f"{os.path.splitext(made[-1])[0]}.d"
+            else:
+                self._command += ["-MD", "-MF", self._listing]
             if settings.ccache:
                 self._use_ccache(settings.ccache)
-        elif not settings.standing:
+        elif settings.events:
             # Not `DEPENDENCIES_OUTPUT`, under which a missing `<header>` is only a warning.
-            self._variables["SUNPRO_DEPENDENCIES"] = f"{self._own}.d object"
+            self._variables["SUNPRO_DEPENDENCIES"] = f"{self._listing} object"
 
-    def inputs(self, sources: list[str]) -> list[str]:
-        names = [*sources]
-        named = flags.without(self._command, ("-MF", "--dependency-output"))[1]
-        for listing in named or [f"{self._own}.d"]:
-            with suppress(OSError), open(listing, "rb") as file:
-                names += depfile.prerequisites(file.read())
-        paths = set(map(os.path.abspath, names))
-        passing = (f"{self._settings.prefix}/", f"{self._settings.scratch}/")
-        return sorted(path for path in paths if not path.startswith(passing))
+    @cached_property
+    def read(self) -> list[str]:
+        return [*flags.sources(self._arguments), *search.listed_in(self._listing)]
+
+    @cached_property
+    def lookups(self) -> search.Search:
+        return search.Search(self._arguments, self._variables, self.read, self._settings.prefix)
 
     def _use_ccache(self, ccache: str) -> None:
         self._command.insert(0, ccache)
@@ -108,9 +148,13 @@ class _Compile:
         own = own or {"CCACHE_CONFIGPATH": self._users_settings(ccache)}
         self._variables |= self._settings.ccache_variables | own
         self._variables["CCACHE_STATSLOG"] = f"{self._own}.stats"
+        asking = [ccache, "--get-config", "prefix_command"]
+        theirs = os.fsdecode(subprocess.check_output(asking, env=self._variables))
+        self._variables["CCACHE_PREFIX"] = f"{self._settings.marker} {theirs}".strip()
+        self._variables[search.LISTING_VARIABLE] = self._listing
         # ccache makes the paths in arguments relative, and takes those in variables as they are.
         base = self._variables["CCACHE_BASEDIR"]
-        for name in self._variables.keys() & _SEARCH_PATHS if base else ():
+        for name in self._variables.keys() & search.PATH_VARIABLES if base else ():
             folders = self._variables[name].split(":")
             relative = (os.path.relpath(one) if one.startswith(base) else one for one in folders)
             self._variables[name] = ":".join(relative)
@@ -131,7 +175,7 @@ class _Compile:
         while True:
             with slots.one() as jobs:
                 start = time.monotonic()
-                code, said = self._once(threads if jobs == self._settings.jobs else 1)
+                code, said = self._checked(threads if jobs == self._settings.jobs else 1)
             is_killed = code in (-signal.SIGKILL, 128 + signal.SIGKILL) or (code and _KILLED(said))
             if not is_killed or (jobs == 1 and threads == 1):
                 break
@@ -143,10 +187,22 @@ class _Compile:
         sys.stderr.buffer.write(said)
         if is_killed and not _KILLED(said):
             sys.stderr.buffer.write(b"fatal error: Killed signal terminated program, run alone\n")
-        is_cached = False
+        return code if code >= 0 else 128 - code, self._is_cached(), time.monotonic() - start
+
+    def _is_cached(self) -> bool:
         with suppress(OSError), open(f"{self._own}.stats", "rb") as stats:
-            is_cached = b"_cache_hit" in stats.read()
-        return code if code >= 0 else 128 - code, is_cached, time.monotonic() - start
+            return b"_cache_hit" in stats.read()
+        return False
+
+    def _checked(self, threads: int) -> tuple[int, bytes]:
+        """Compile, and again if ccache's result is from a time when other headers were there."""
+        code, said = self._once(threads)
+        if not code and self._is_cached() and search.MARK.findall(said) != [self.lookups.digest]:
+            os.remove(f"{self._own}.stats")
+            del self.read, self.lookups
+            self._variables["CCACHE_RECACHE"] = "1"
+            code, said = self._once(threads)
+        return code, search.MARK.sub(b"", said)
 
     def _once(self, threads: int) -> tuple[int, bytes]:
         # In a variable, since ccache would take another number for another compile.

@@ -16,7 +16,7 @@ from toolpin.system import process
 
 _START = (
     "import sys; sys.path.append(sys.argv.pop(1)); "
-    "from toolpin.build.launcher.main import main; sys.exit(main(*sys.argv[1:]))"
+    "from toolpin.build.launcher.{} import {} as main; sys.exit(main(*sys.argv[1:]))"
 )
 
 
@@ -36,13 +36,19 @@ def install(folder: Path, variables: Mapping[str, str], settings: Settings) -> d
             files.link(folder / "nvcc" / name, own / name)
         changed |= {"CUDA_HOME": str(own), "CUDA_PATH": str(own), "CUDACXX": nvcc}
         changed["PATH"] = os.pathsep.join([str(folder / "nvcc" / "bin"), variables["PATH"]])
-    settings_file = str(folder / "launcher.json")
-    start = [sys.executable, "-I", "-S", "-c", _START, str(Path(toolpin.__file__).parents[1])]
+    settings_file, marker = str(folder / "launcher.json"), str(folder / "under-ccache")
     for path in compilers:
-        script = f'#!/bin/sh\nexec {shlex.join([*start, settings_file, path])} "$@"\n'
-        files.write(Path(path), os.fsencode(script), mode=0o755)
-    files.write(Path(settings_file), json.dumps(asdict(replace(settings, compilers=compilers))))
+        _write_script(path, _START.format("main", "main"), settings_file, path)
+    _write_script(marker, _START.format("search", "compile_and_mark"), settings.prefix)
+    settings = replace(settings, compilers=compilers, marker=marker)
+    files.write(Path(settings_file), json.dumps(asdict(settings)))
     return changed
+
+
+def _write_script(path: str, code: str, *arguments: str) -> None:
+    start = [sys.executable, "-I", "-S", "-c", code, str(Path(toolpin.__file__).parents[1])]
+    script = f'#!/bin/sh\nexec {shlex.join([*start, *arguments])} "$@"\n'
+    files.write(Path(path), os.fsencode(script), mode=0o755)
 
 
 def _cuda_home(real: Path, own: Path) -> Path:

@@ -45,6 +45,10 @@ class Settings:
     standing: Standing | None = None
     """With this, no toolpin builds, and each compile has a `scratch` of its own."""
     link_flags: list[str] = field(default_factory=list)
+    events: str = ""
+    """The log of what the build reads, if one is kept."""
+    marker: str = ""
+    """The program through which ccache runs a compiler."""
 
     @classmethod
     def load(cls, path: str) -> "Settings":
@@ -59,10 +63,6 @@ class Report:
     is_cached: bool
     seconds: float
     changes: list[str] = field(default_factory=list)
-    is_native: bool = False
-    """Whether the code is for this machine's processor alone."""
-    inputs: list[str] = field(default_factory=list)
-    """The files outside the toolchain that the compiler has read."""
 
     def send(self, scratch: str) -> None:
         with open(os.path.join(scratch, "reports"), "ab", buffering=0) as file:

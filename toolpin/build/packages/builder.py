@@ -4,20 +4,25 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from toolpin import console, files
 from toolpin.build import store, target_gpu, wheel_file
-from toolpin.build.launcher import scripts
+from toolpin.build.inputs import names
+from toolpin.build.inputs.current import Current
+from toolpin.build.inputs.recording import Recording
+from toolpin.build.launcher import events, scripts
 from toolpin.build.launcher.settings import Report, Settings
-from toolpin.build.packages import failure, inputs, local_files, progress, proof, relocation
+from toolpin.build.packages import editable, failure, progress, proof, relocation
 from toolpin.build.packages.frontend import Frontend, Interpreter
 from toolpin.build.packages.package import SourcePackage
 from toolpin.build.packages.script import Script
 from toolpin.build.packages.switches import Parallelism, switches
+from toolpin.documents.lockfile.model import Locked
 from toolpin.errors import BuildFailed
 from toolpin.system.network.download import sha256_of
 from toolpin.toolchain import facts
@@ -30,31 +35,38 @@ from toolpin.workspace.environment import Environment
 class Built:
     record: store.Record
     wheel: Path
-    in_place: list[Path] = field(default_factory=list)
-    """The libraries that an editable build has put into the package's folder."""
-    copied: set[str] = field(default_factory=set)
-    """The digests of the wheel's files that nothing is compiled from."""
+    libraries: dict[str, str] = field(default_factory=dict)
+    """Those that an editable build has put into its folder, each with the place for its copy."""
 
 
 class Builder:
     def __init__(
-        self, environment: Environment, interpreter: Interpreter, package: SourcePackage
+        self,
+        environment: Environment,
+        interpreter: Interpreter,
+        locked: Locked,
+        package: SourcePackage,
     ) -> None:
+        self._look = partial(Current, environment, locked, package)
+        self.current = self._look()
+        """The inputs as they are since the last build."""
         self._environment, self._interpreter, self._package = environment, interpreter, package
         self._toolchain, self._entry = environment.toolchain, package.entry
         # Inside the prefix, so that paths from a source to a header are alike in every workspace.
         self.work = environment.state / "extensions" / package.name
         self.log = environment.state / "logs" / f"{package.name}.log"
 
-    def values(self, reads: Sequence[str], *, all_plain: bool = False) -> dict[str, str]:
-        return inputs.values(self._environment, self._package, reads, all_plain=all_plain)
-
     def clear(self) -> None:
         if self.work.exists():
             files.discard(self.work)
 
-    def build(self, source: Path, *, earlier_files: int, anew: bool) -> Built:
+    def build(
+        self, source: Path, last: store.Record | None, *, earlier_files: int, anew: bool
+    ) -> Built:
         """`source` is the package's folder. `anew` compiles even what ccache has."""
+        before = {name: last.values.get(name) for name in last.reads} if last else {}
+        self.current.values(before)
+        recording = Recording(self._environment, self._package, source, before)
         package, entry, found = self._package, self._entry, Script(source)
         started = time.time()
         files.write(self.log, "")
@@ -67,7 +79,7 @@ class Builder:
             scratch = stack.enter_context(
                 tempfile.TemporaryDirectory(prefix="toolpin-", ignore_cleanup_errors=True)
             )
-            variables = {**self._environment.variables, **chosen, **self._own_folders()}
+            variables = {**recording.variables(scratch), **chosen, **self._own_folders()}
             variables |= limits.variables
             variables |= target_gpu.for_build(self.work / "gpu", self._toolchain, entry, variables)
             # Scripts look for Eigen in `/usr/include/eigen3`, or download it.
@@ -77,11 +89,13 @@ class Builder:
                 variables["MAKEFLAGS"] = f"{variables.get('MAKEFLAGS', '')} --always-make"
             if self._interpreter.offline or is_closed:
                 variables |= stack.enter_context(without_network())
+            stand_ins: Mapping[str, str] = {}
             if entry.launcher:
                 settings = self._settings(source, found, limits, scratch, anew=anew)
+                settings = replace(settings, events=variables[events.VARIABLE])
                 # By another path, a build folder that is kept notices another toolchain.
                 tools = self.work / f"tools-{self._environment.key}"
-                variables |= scripts.install(tools, variables, settings)
+                variables |= (stand_ins := scripts.install(tools, variables, settings))
             elif room := self._room():
                 variables["LDFLAGS"] = " ".join([variables.get("LDFLAGS", ""), *room])
             show = stack.enter_context(console.progress(f"Building `{package.name}`"))
@@ -97,9 +111,15 @@ class Builder:
                 why = failure.first_error(error.output)
                 raise failure.failed(package.name, why, self.log, error.output, hint) from error
             reports = Report.received(scratch)
+            is_launcher_on = stand_ins.keys() >= variables.keys() & {"CC", "CXX"} and entry.launcher
+            recording.stop(self.work, scratch, is_launcher_on=is_launcher_on)
         self._tell(reports, time.time() - started)
-        reads = inputs.of_build(package, found, {*frontend.declared, *also}, reports, wheel)
-        return self._finished(wheel, found, sorted({*reads, *chosen}), len(reports), started)
+        in_place = editable.libraries(package, started)
+        built = self._finished(wheel, found, len(reports), in_place)
+        reads = sorted({*built.record.reads, *recording.reads(in_place), *chosen})
+        earlier, self.current = self.current, self._look()
+        values = recording.values(reads, earlier, self.current)
+        return replace(built, record=replace(built.record, reads=reads, values=values))
 
     def _room(self) -> list[str]:
         """An attached environment's launcher keeps the prefix out of a library by itself."""
@@ -159,28 +179,25 @@ class Builder:
             if not (self._environment.paths.compilers / "bin" / "ccache").exists():
                 console.note("after `toolpin add ccache`, a build reuses the files of earlier ones")
 
-    def _finished(
-        self, wheel: Path, found: Script, reads: list[str], compiled: int, started: float
-    ) -> Built:
+    def _finished(self, wheel: Path, found: Script, compiled: int, in_place: list[Path]) -> Built:
         """The wheel, made independent of this workspace and proved."""
         environment, package, root = self._environment, self._package, self.work / "unpacked"
         members = relocation.unpack(wheel, root)
         places = (root, environment.paths.site_packages, environment.prefix, self.work)
-        if [path for path in members if relocation.make_relative(path, *places)]:
+        if copies := editable.copies(environment, package, in_place):
+            editable.add_finder(root, environment, package.name, copies)
+        if [path for path in members if relocation.make_relative(path, *places)] or copies:
             wheel_file.pack(root, wheel)
-        in_place = []
-        if package.folder and package.is_editable:
-            root, every = package.folder, (path for path, _ in local_files.walk(package.folder))
-            in_place = [p for p in every if p.suffix == ".so" and p.stat().st_ctime >= started - 2]
+        root = package.folder if package.folder and package.is_editable else root
         code = proof.device_code(environment, made := [*members, *in_place])
         if fault := proof.fault(environment, package, found, wheel, made, code):
             raise failure.unproved(package.name, fault, self.log)
-        if code and proof.without_native_code(self._toolchain.archs, code):
-            reads = [*reads, inputs.PTX]
+        reads = (
+            [names.PTX] if code and proof.without_native_code(self._toolchain.archs, code) else []
+        )
         is_listed = package.entry.covers(package.version) and self._toolchain.nvcc
         listed = [*package.entry.modules] if is_listed else []
         modules = listed or proof.modules(in_place if package.is_editable else members, root)
-        values, archs = self.values(reads), [*map(str, merge_archs(code))]
-        record = store.Record(wheel.name, sha256_of(wheel), reads, values, modules, compiled, archs)
-        plain = (path for path in members if not local_files.IS_COMPILED(path.name))
-        return Built(record, wheel, in_place, {*map(sha256_of, plain)})
+        archs = [*map(str, merge_archs(code))]
+        record = store.Record(wheel.name, sha256_of(wheel), reads, {}, modules, compiled, archs)
+        return Built(record, wheel, copies)

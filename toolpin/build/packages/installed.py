@@ -2,12 +2,11 @@
 
 import contextlib
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from toolpin import files
 from toolpin.build.store import Record
-from toolpin.files import Stamps, stamps
 from toolpin.system.network.download import sha256_of
 from toolpin.tools.caches import Caches
 from toolpin.workspace import layout
@@ -24,6 +23,10 @@ class Installed:
     """Its folder, from the kernel cache. An editable build has none."""
     outer: list[str]
     """The variables that came from the user's shell. A later shell need not set them again."""
+    switches: dict[str, str] = field(default_factory=dict)
+    """The values of those that cannot be secrets. The next build has them too."""
+    libraries: dict[str, str] = field(default_factory=dict)
+    """Those that an editable build has put into its folder, each with this environment's copy."""
 
 
 def _path(prefix: Path, name: str) -> Path:
@@ -52,21 +55,6 @@ def every(prefix: Path) -> dict[str, Installed]:
 
 def save(prefix: Path, name: str, installed: Installed) -> None:
     files.write(_path(prefix, name), json.dumps(asdict(installed)))
-
-
-def in_place(root: Path, name: str, key: str) -> Stamps | None:
-    """An editable package's libraries, if they are as a build with this key has left them.
-
-    The environments of a workspace share them, so the note is the workspace's.
-    """
-    with contextlib.suppress(OSError, ValueError):
-        made_by, libraries = json.loads(layout.editable_note(root, name).read_bytes())
-        return libraries if made_by == key and stamps(libraries) == libraries else None
-    return None
-
-
-def note_in_place(root: Path, name: str, key: str, libraries: list[Path]) -> None:
-    files.write(layout.editable_note(root, name), json.dumps([key, stamps(libraries)]))
 
 
 def forget(prefix: Path, name: str) -> None:

@@ -3,8 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -18,11 +17,11 @@ from toolpin.documents.manifest.model import Manifest
 from toolpin.system.network import download
 from toolpin.toolchain.pypi.location import Location
 
-_METHOD = 1
+_METHOD = 2
 """Raise this when toolpin would build another wheel from the same inputs."""
 _IN_THE_KEY = (
     *("build_requires", "env", "cuda_env", "config_settings"),
-    *("cxx_flags", "nvcc_flags", "launcher", "keep_archs", "modules", "device_code"),
+    *("cxx_flags", "nvcc_flags", "launcher", "keep_archs", "modules", "device_code", "target_gpu"),
 )
 
 
@@ -48,27 +47,20 @@ class SourcePackage:
         place = self.location
         return (place.repository, place.commit) if place.kind == "git" else None
 
-    @cached_property
-    def files(self) -> dict[str, str]:
-        """A local package's inputs with their digests, as they were when first asked for."""
-        if not self.folder:
-            return {}
-        inputs = local_files.inputs(self.folder, editable=self.is_editable)
-        return local_files.digests(self.folder, inputs)
-
     @property
     def key(self) -> str:
-        """Covers the source and the entry. It has no path or mirror in it."""
-        if self.folder:
-            source = local_files.digest(self.files)
-        else:
-            source = self.git[1] if self.git else self.hash or self.location.text
+        """Covers the locked source and the entry. It has no path or mirror in it."""
+        source = self.git[1] if self.git else self.hash or self.location.text
+        source = "" if self.folder else source  # Its files are among each build's inputs.
         entry = [getattr(self.entry, name) for name in _IN_THE_KEY]
         parts = [_METHOD, source, self.subdirectory, self.is_editable, entry, *self.built_with]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
 
-    def reread(self) -> "SourcePackage":
-        return replace(self)
+    @property
+    def fingerprint(self) -> str:
+        """The key, with a local package's code."""
+        code = self.folder and local_files.fingerprint(self.folder, editable=self.is_editable)
+        return f"{self.key}-{code}" if code else self.key
 
 
 def of(manifest: Manifest, locked: Locked) -> list[SourcePackage]:

@@ -4,6 +4,7 @@ import re
 from functools import cached_property
 from pathlib import Path
 
+from toolpin.build.inputs.variables import is_machines
 from toolpin.build.packages import local_files
 
 _SCRIPTS = ("setup.py", "pyproject.toml", "CMakeLists.txt", "build*.py", "*build*/*.py")
@@ -17,12 +18,6 @@ _UNDECLARED = {
     "pybind11": "pybind11",
 }
 """Modules that scripts often import without declaring them, and what provides each."""
-_IS_MACHINES = re.compile(
-    r"\w*(PATH|HOME|PREFIX|_DIR|_ROOT|JOBS|THREADS|WORKERS|PARALLEL\w*|VERBOSE|TOKEN)"
-    r"|(SLURM|GITHUB|PIXI|CONDA|TOOLPIN|CCACHE|LC|SSH)_\w+"
-    r"|CI|CC|CXX|USER|LANG|PWD|TERM|SHELL|TMPDIR|HOSTNAME|\w*VISIBLE_DEVICES"
-).fullmatch
-_FLAGS = ("CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "NVCC_*_FLAGS", "CMAKE_ARGS", "CPATH")
 _NOT_BUILT = re.compile(r"(^|/)(third.?party|external|tests?|examples?|benchmarks?|docs?|cutlass)/")
 
 
@@ -52,16 +47,8 @@ class Script:
 
     @cached_property
     def _files(self) -> list[Path]:
-        paths = (path.relative_to(self._folder) for path, _ in local_files.walk(self._folder))
+        paths = (path.relative_to(self._folder) for path in local_files.walk(self._folder))
         return [path for path in paths if not _NOT_BUILT.search(str(path))]
-
-    @property
-    def named_files(self) -> list[Path]:
-        """Files such as `VERSION`, which it is likely to read."""
-        paths = (
-            self._folder / name for name in re.findall(r"""["'](\w[\w./-]{0,99})["']""", self._text)
-        )
-        return [path for path in paths if path.is_file() and not path.match("*.so")]
 
     @property
     def uses_plain_make(self) -> bool:
@@ -77,16 +64,12 @@ class Script:
 
     @cached_property
     def variables(self) -> list[str]:
-        """Patterns for the variables that may shape the build, and do not describe the machine."""
+        """Those that it spells, but for the ones that describe the machine."""
         quoted = re.findall(r"""(?:["']|ENV\{)([A-Z][A-Z0-9_]+)["'}]""", self._text)
-        return sorted({*_FLAGS, *(name for name in quoted if not _IS_MACHINES(name))})
+        return sorted({name for name in quoted if not is_machines(name)})
 
     def switches(self, *, cuda: bool) -> dict[str, str]:
         """The customary variables that mean "compile it, although there is no GPU here"."""
         found = {name: "TRUE" for name in self.variables if name.endswith("_FORCE_BUILD")}
         forcing = [name for name in self.variables if name.endswith("_FORCE_CUDA")]
         return found | dict.fromkeys(["FORCE_CUDA", *forcing] if cuda else (), "1")
-
-
-def is_machines(name: str) -> bool:
-    return name not in _FLAGS and bool(_IS_MACHINES(name))

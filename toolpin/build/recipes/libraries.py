@@ -70,7 +70,7 @@ class Libraries:
         self.folder.lay_out(plan)
         own, shared = self._homes(plan)
         for home in (own, shared):
-            if found := store.find(home, partial(self._values, plan)):
+            if found := store.find(home, lambda one: one.values == self._values(plan, one.reads)):
                 with suppress(OSError), zipfile.ZipFile(found[1]) as wheel:
                     data = wheel.read(f"{NAME}/{plan.library}")
                     if home == shared:

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from toolpin import console, files
 from toolpin.build import store
+from toolpin.build.packages import installed as installed_sources
 from toolpin.build.packages import package
 from toolpin.build.recipes import libraries
 from toolpin.build.recipes.known_recipes import KnownRecipes
@@ -143,8 +144,14 @@ def _builds_of(workspace: Workspace, locked: Locked) -> Iterator[Path]:
     if not tool_table.owner_of(manifest, locked.environment):
         return
     key = build_key(locked, local_toolchain(manifest, locked))
-    yield from (store.folder(caches, key, one) for one in package.of(manifest, locked))
     installed = install_record.load(workspace, locked.environment)
+    for one in package.of(manifest, locked):
+        built = installed and one.folder and installed_sources.load(installed.prefix, one.name)
+        yield (
+            caches.kernels / built.entry
+            if built and built.entry
+            else store.folder(caches, key, one)
+        )
     for recipe in KnownRecipes(manifest.root).folders:
         current = libraries.entries(layout.state(installed.prefix), recipe) if installed else []
         # Of a recipe that has not been built here, any entry may be the current one.

@@ -62,7 +62,7 @@ def kernels_key(manifest: Manifest, locked: Locked) -> str:
         {name: _folder(folder) for name, folder in sorted(available.shared.items())},
         [_recipe(recipe, available) for recipe in available.choose([], toolchain).recipes],
     ]
-    parts += ([one.name, one.key] for one in package.of(manifest, locked))
+    parts += ([one.name, one.fingerprint] for one in package.of(manifest, locked))
     tools = build_key(locked, toolchain)
     return f"toolpin-kernels-{locked.platform}-{tools}-{digest(parts)}"
 

@@ -27,7 +27,6 @@ from toolpin.workspace.model import Workspace
 _GROWTH = 3
 """A CUDA toolchain grows 2.6 times when unpacked, and the prefix copies a few of its files."""
 _NO_ROOM = "free some space, or unpack on another disk"
-_STAGE = ".toolpin-unpacking"
 _PLACED = "placed"
 """In the stage: the index, once every file is checked and only moving and installing remain."""
 
@@ -57,7 +56,7 @@ def unpack(path: Path, folder: Path) -> pack_archive.Index:
 @contextmanager
 def _claimed(root: Path, index: pack_archive.Index) -> Iterator[Path]:
     """A stage in `root`. A failure leaves `root` as it was; after a kill the next run goes on."""
-    stage = root / _STAGE
+    stage = root / layout.UNPACKING
     _require_free(root, index)
     made = [one for one in (root, *root.parents) if not one.exists()]
     with Mutex.ARCHIVE.at(stage / "lock"):
@@ -76,10 +75,10 @@ def _claimed(root: Path, index: pack_archive.Index) -> Iterator[Path]:
 
 
 def _require_free(root: Path, index: pack_archive.Index) -> None:
-    placed = root / _STAGE / _PLACED
+    placed = root / layout.UNPACKING / _PLACED
     if not root.exists() or (placed.is_file() and placed.read_bytes() == index.encode()):
         return
-    if not root.is_dir() or set(os.listdir(root)) - {_STAGE} or placed.exists():
+    if not root.is_dir() or set(os.listdir(root)) - {layout.UNPACKING} or placed.exists():
         raise ToolpinError(
             f"`{root}` exists and is not an empty folder", hint="name a new or an empty one"
         )
@@ -92,11 +91,11 @@ def _clear(root: Path, index: pack_archive.Index) -> None:
         for name in index.members
         if name.startswith(f"{pack_archive.WORKSPACE}/")
     }
-    if not (root / _STAGE / _PLACED).exists():
+    if not (root / layout.UNPACKING / _PLACED).exists():
         ours = set()
     elif (link := root / ".pixi" / "envs").is_symlink():
         shutil.rmtree(link.resolve(), ignore_errors=True)
-    for path in (root / name for name in (*ours, ".pixi", _STAGE)):
+    for path in (root / name for name in (*ours, ".pixi", layout.UNPACKING)):
         if path.is_dir():
             shutil.rmtree(path, ignore_errors=True)
         else:

@@ -14,7 +14,7 @@ from contextlib import suppress
 from toolpin import files, folders
 from toolpin.workspace.environment import Environment
 
-_IS_SWITCH = re.compile(r"(?i)|true|false|on|off|yes|no|\d{1,3}([;,]\d{1,3})*").fullmatch
+is_switch = re.compile(r"(?i)|true|false|on|off|yes|no|\d{1,3}([;,]\d{1,3})*").fullmatch
 
 
 def plain(text: str) -> str:
@@ -27,7 +27,7 @@ def private(text: str) -> str:
 
 def is_public(environment: Environment, name: str) -> bool:
     value = environment.variables[name]
-    return bool(_IS_SWITCH(value)) or value == environment.shared_variables.get(name)
+    return bool(is_switch(value)) or value == environment.shared_variables.get(name)
 
 
 @functools.cache

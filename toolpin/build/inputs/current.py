@@ -1,0 +1,153 @@
+"""The values that inputs have now."""
+
+import fnmatch
+import glob
+import os
+import shutil
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+
+from toolpin.build.inputs import names, variables
+from toolpin.build.packages import installed, local_files, proof
+from toolpin.build.packages.package import SourcePackage
+from toolpin.build.store import Record
+from toolpin.documents.lockfile.model import Locked
+from toolpin.files import Stamps, stamps
+from toolpin.system import process, resources
+from toolpin.tools.package_cache import stem
+from toolpin.tools.uv import distributions
+from toolpin.workspace.activation import digests
+from toolpin.workspace.environment import Environment
+
+_FEW = 8
+"""Of more paths than these in one folder, the folder is watched."""
+
+
+class Current:
+    """It looks at each file once, so make a new one after a build."""
+
+    def __init__(self, environment: Environment, locked: Locked, package: SourcePackage) -> None:
+        self._environment, self._locked, self._package = environment, locked, package
+        self.places = names.Places(environment, package)
+        self.known: dict[str, str | None] = {}
+        self._stamps: Stamps = {}
+
+    def values(self, reads: Collection[str]) -> dict[str, str]:
+        """A digest of each that exists. None has a workspace's path in it."""
+        self.watched(reads)  # First, so that an edit from now on shows in a stamp.
+        outputs = set(map(self.places.path, names.of_kind(names.OUTPUT, reads)))
+        matched = variables.matching(self._environment.variables, names.of_kind("", reads))
+        found: dict[str, str | None] = {name: self._variable(name) for name in matched}
+        for name in reads:
+            kind, rest = names.split(name)
+            if kind == names.LISTING:
+                found[name] = self._listing(rest, outputs)
+            elif kind:
+                if name not in self.known:
+                    self.known[name] = self._value(kind, rest)
+                found[name] = self.known[name]
+        return {name: value for name, value in found.items() if value}
+
+    def fits(self, record: Record) -> bool:
+        """Its files first: they rule out most records, and are few."""
+        named = {k: v for k, v in record.values.items() if k.startswith(names.FILE)}
+        return self.values(named) == named and self.values(record.reads) == record.values
+
+    def watched(self, reads: Collection[str]) -> Stamps:
+        """While these stamps and the lock stay as they are, so do the files' values."""
+        paths = {*self._paths_of([one for one in reads if names.IN_PREFIX not in one])}
+        self._stamps |= stamps(paths - self._stamps.keys())
+        return {path: self._stamps[path] for path in sorted(paths)}
+
+    def _paths_of(self, reads: list[str]) -> Iterator[str]:
+        for kind in (names.FILE, names.UNSEEN):
+            yield from map(self.places.path, names.of_kind(kind, reads))
+        probed = [*map(self.places.path, names.of_kind(names.PATH, reads))]
+        crowd = Counter(map(os.path.dirname, probed))
+        for path in probed:
+            # Its parent tells that a path is there, and does not change with its content.
+            parent = os.path.dirname(path)
+            yield parent if crowd[parent] > _FEW or os.path.exists(path) else path
+        for listing in names.of_kind(names.LISTING, reads):
+            name, _, pattern = listing.rpartition("//")
+            yield (folder := self.places.path(name))
+            if inner := pattern.partition("/")[2]:
+                yield from (one + inner for one in glob.glob(f"{glob.escape(folder)}/*/"))
+        if names.GIT in reads:
+            for part in ("HEAD", "logs/HEAD", "refs/tags", "packed-refs"):
+                yield self.places.path(self._git("rev-parse", "--git-path", part).strip() or ".git")
+
+    def _variable(self, name: str) -> str:
+        environment = self._environment
+        text = environment.variables[name].replace(str(environment.prefix), "$CONDA_PREFIX")
+        text = text.replace(str(environment.workspace.root), "$PIXI_PROJECT_ROOT")
+        return (digests.plain if digests.is_public(environment, name) else digests.private)(text)
+
+    def _value(self, kind: str, rest: str) -> str | None:
+        if kind in (names.FILE, names.UNSEEN):
+            path = self.places.path(rest)
+            is_readable = os.path.isfile(path) and os.access(path, os.R_OK)
+            return local_files.digest_of(Path(path))[:16] if is_readable else None
+        if kind == names.PATH:
+            path = self.places.path(rest)
+            return ("folder" if os.path.isdir(path) else "file") if os.path.exists(path) else None
+        if kind == names.CONDA:
+            return stem(self._locked.conda[rest]) if rest in self._locked.conda else None
+        if kind == names.PYPI:
+            return self._distribution(rest)
+        if kind == names.GIT:
+            return self._git_state()
+        if kind == names.PTX:
+            return str(proof.runs_ptx(self._environment))
+        return digests.plain(resources.cpu_type()) if kind == names.PROCESSOR else None
+
+    def _distribution(self, name: str) -> str | None:
+        if name == self._package.name:  # Its earlier build may still be installed.
+            return None
+        if built := installed.load(self._environment.prefix, name):
+            return digests.plain(repr([built.key, sorted(built.record.values.items())]))
+        version, locked = self._versions.get(name), self._locked.pypi.get(name)
+        return version and f"{version} {(locked and locked.sha256) or ''}"[:40]
+
+    @cached_property
+    def _versions(self) -> Mapping[str, str]:
+        every = distributions.every(self._environment.prefix)
+        return dict(distributions.name_and_version(one.info) for one in every)
+
+    def _listing(self, listing: str, outputs: Collection[str]) -> str | None:
+        name, _, pattern = listing.rpartition("//")
+        folder, (first, slash, inner) = self.places.path(name), pattern.partition("/")
+        if not os.path.isdir(folder) or not os.access(folder, os.R_OK):
+            return None
+        found = [
+            one
+            for one in sorted(fnmatch.filter(os.listdir(folder), first))
+            if not local_files.is_skipped(one) or first.startswith(".")
+            if not slash or os.path.exists(f"{folder}/{one}/{inner}")
+            if f"{folder}/{one}" not in outputs
+        ]
+        return digests.plain("\0".join(found)) if found else None
+
+    def _git_state(self) -> str | None:
+        """An editable package is edited all the time, so only its commit and its tags count."""
+        describing = ["describe", "--tags", "--always", "--long", "--abbrev=40"]
+        if self._package.is_editable:
+            text = self._git(*describing)
+        else:
+            text = self._git(*describing, "--dirty") + self._git("ls-files", "-z")
+        return digests.plain(text) if text else None
+
+    def _git(self, *arguments: str) -> str:
+        given = {**self._environment.variables, "GIT_OPTIONAL_LOCKS": "0"}
+        if not (git := shutil.which("git", path=given["PATH"])):
+            return ""
+        done = process.capture([git, *arguments], cwd=Path(self.places.base), env=given)
+        return os.fsdecode(done.stdout)
+
+
+def differences(was: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    """The most telling first."""
+    changed = {name for name, _ in was.items() ^ now.items()}
+    return sorted(changed, key=lambda one: (one.startswith((names.PATH, names.LISTING)), one))

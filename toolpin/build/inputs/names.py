@@ -1,0 +1,65 @@
+"""The names of inputs. A variable's is a pattern; any other starts with its kind in brackets."""
+
+import os
+from collections.abc import Iterable
+
+from toolpin.build.packages.package import SourcePackage
+from toolpin.workspace.environment import Environment
+
+FILE = "(file)"
+"""Its content."""
+UNSEEN = "(unseen)"
+"""The content of a file that a program may have read unobserved."""
+PATH = "(path)"
+"""Whether it exists."""
+LISTING = "(listing)"
+"""A folder, `//`, and a pattern for the names in it."""
+OUTPUT = "(output)"
+"""No input: the build writes it, so it counts in no listing."""
+CONDA, PYPI = "(conda)", "(pypi)"
+GIT, PROCESSOR = "(git)", "(processor)"
+PTX = "(ptx)"
+"""Of a wheel that has passed the proof only because the target's driver runs PTX."""
+IN_PREFIX = "$CONDA_PREFIX/"
+
+
+def split(name: str) -> tuple[str, str]:
+    """The kind, which is empty for a variable, and the rest."""
+    end = name.find(")") + 1 if name.startswith("(") else 0
+    return name[:end], name[end:]
+
+
+def of_kind(kind: str, reads: Iterable[str]) -> list[str]:
+    return [rest for one, rest in map(split, reads) if one == kind]
+
+
+class Places:
+    """Paths are named from the prefix or the package, so that they hold in any workspace."""
+
+    def __init__(self, environment: Environment, package: SourcePackage) -> None:
+        self.prefix = os.path.realpath(environment.prefix)
+        self.base = str(package.folder or environment.workspace.root.resolve())
+
+    def name(self, path: str) -> str:
+        if path.startswith(f"{self.prefix}/"):
+            return IN_PREFIX + path[len(self.prefix) + 1 :]
+        is_near = os.path.commonpath([path, self.base]) != os.sep
+        return os.path.relpath(path, self.base) if is_near else path
+
+    def path(self, name: str) -> str:
+        if name.startswith(IN_PREFIX):
+            return f"{self.prefix}/{name[len(IN_PREFIX) :]}"
+        return os.path.normpath(os.path.join(self.base, name))
+
+
+def describe(name: str) -> str:
+    """What has changed, in words."""
+    kind, rest = split(name)
+    return {
+        "": f"the variable `{rest}` has changed",
+        PATH: f"`{rest}` has come or gone",
+        LISTING: f"the folder `{rest.rpartition('//')[0]}` has other files",
+        GIT: "git has another commit, tag or state",
+        PROCESSOR: "this processor is of another kind",
+        PTX: "the target's driver has changed",
+    }.get(kind, f"`{rest}` has changed")

@@ -1,0 +1,175 @@
+"""From what a build has done to the names of its inputs."""
+
+import json
+import os
+import re
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+import toolpin
+from toolpin.build.inputs import names
+from toolpin.build.launcher.events import Event
+from toolpin.build.packages import local_files
+from toolpin.build.packages.package import SourcePackage
+from toolpin.tools.uv import distributions
+from toolpin.workspace.environment import Environment
+
+_SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/", "/usr/share/", "/usr/lib/os-release")
+_IS_NOISE = re.compile(
+    r"/(\.git|__pycache__|[^/]*\.egg-info)(/|$)|\.dist-info/entry_points\.txt$|/python\d+\.zip"
+).search
+"""Every build looks through all entry points. The plugins that it then imports do count."""
+_ASKS_ONLY = re.compile(r"--?(version|help|dump\w+|print-[\w=.+-]+|list-gpu-\w+)|-[vVh]").fullmatch
+_READS_NOTHING = ("which", "uname", "ldconfig", "nvidia-smi", "nproc", "getconf")
+_FOUND_IN = ("include", "lib/cmake", "lib/pkgconfig", "share/cmake")
+"""Where a new package changes what a build tool finds."""
+_LARGE = 32 * 2**20
+"""Only a compiler or a linker would read more, and those tell."""
+
+
+@dataclass
+class Observed:
+    reads: set[str] = field(default_factory=set)
+    first_read: dict[str, int] = field(default_factory=dict)
+    """When the build first read each file outside the prefix."""
+    is_whole: bool = True
+    """False if it has started a program that tells nothing."""
+
+
+class Observer:
+    """The folders `work` and `scratch` exist only for this build."""
+
+    def __init__(
+        self, environment: Environment, package: SourcePackage, work: Path, scratch: str
+    ) -> None:
+        self._package, self._stand_ins = package, f"{work}/tools-"
+        self._places, self._real = names.Places(environment, package), cache(os.path.realpath)
+        self._prefix = f"{self._places.prefix}/"
+        ours = (work, scratch, Path(toolpin.__file__).parent, environment.toolchain.nvcc_folder)
+        self._ignored = (*_SYSTEM, *(f"{os.path.realpath(one)}/" for one in ours if one))
+        roots = (self._places.base, environment.workspace.root.resolve(), self._places.prefix)
+        self._near = tuple(f"{one}/" for one in roots)
+        self._relevant = cache(self._if_relevant)
+        self._found, self._written, self._in_prefix = Observed(), set[str](), set[str]()
+
+    def of(self, events: Iterable[Event], *, is_launcher_on: bool) -> Observed:
+        found, has_python = self._found, False
+        for kind, time, items in events:
+            has_python |= kind == "python"
+            if kind == "program":
+                self._program(*items)
+            elif kind == "list":
+                self._list(*items)
+            elif kind in ("read", "probe", "write"):
+                for path in filter(None, map(self._relevant, items)):
+                    self._access(kind, path, time)
+            elif kind == "variable":
+                found.reads.update(name for name in items if re.fullmatch(r"\w+\*?", name))
+            elif kind == "distribution":
+                found.reads.add(names.PYPI + canonicalize_name(items[0]))
+            elif kind == "processor":
+                found.reads.add(names.PROCESSOR)
+            elif kind == "failure":
+                self._count_what_can_be_found()
+        is_blind = not (has_python and is_launcher_on)
+        found.is_whole &= not is_blind
+        if not found.is_whole:
+            self._count_what_can_be_found()
+        outputs = {self._places.name(one) for one in self._written if one.startswith(self._near)}
+        found.reads -= {names.PATH + one for one in outputs}
+        found.reads |= {names.OUTPUT + one for one in outputs}
+        self._count_packages(every_conda=not found.is_whole, every_pypi=is_blind)
+        return found
+
+    def _if_relevant(self, given: str) -> str | None:
+        """The path, if it can differ from one build to the next."""
+        folder, name = os.path.split(given.rstrip("/") or "/")
+        real = os.path.normpath(os.path.join(self._real(folder), name))
+        if real.startswith(self._prefix) and os.path.islink(real):
+            real = os.path.realpath(real)
+        if f"{real}/".startswith(self._ignored) or _IS_NOISE(real) or real == self._places.prefix:
+            return None
+        # A link in the package stays in the path, since it may come to lead elsewhere.
+        is_own = given.startswith(self._near[0]) and not re.search(r"/\.(\.|pixi)(/|$)", given)
+        path = os.path.normpath(given) if is_own else real
+        is_above = any(one.startswith(f"{path}/") for one in self._near)
+        is_pixis = "/.pixi/" in f"{path}/" and not path.startswith(self._prefix)
+        return None if is_pixis or (is_above and path != self._places.base) else path
+
+    def _is_output(self, path: str) -> bool:
+        while path not in self._written:
+            if path == (path := path.rpartition("/")[0]):
+                return False
+        return True
+
+    def _access(self, kind: str, path: str, time: int) -> None:
+        if self._is_output(path):
+            return
+        if kind == "write":
+            self._written.add(path)
+        elif kind == "probe":
+            if path.startswith(self._near) and ".dist-info" not in path:
+                self._found.reads.add(names.PATH + self._places.name(path))
+        elif path.startswith(self._prefix):
+            self._in_prefix.add(path)
+        elif path.startswith(self._near) or os.path.isfile(path):
+            name = names.FILE + self._places.name(path)
+            self._found.reads.add(name)
+            self._found.first_read[name] = min(time, self._found.first_read.get(name, time))
+
+    def _list(self, given: str, pattern: str) -> None:
+        folder = self._relevant(given)
+        if folder and f"{folder}/".startswith(self._near) and not self._is_output(folder):
+            self._found.reads.add(f"{names.LISTING}{self._places.name(folder)}//{pattern}")
+
+    def _program(self, path: str, *arguments: str) -> None:
+        name = os.path.basename(path)
+        if (real := self._relevant(path)) and real.startswith(self._prefix):
+            self._in_prefix.add(real)
+        if name == "git":
+            self._found.reads.update([names.GIT] if self._package.folder else ())
+        elif name == "lscpu":
+            self._found.reads.add(names.PROCESSOR)
+        elif re.fullmatch(r"python[\d.]*", name):
+            self._found.is_whole &= not any(re.fullmatch(r"-\w?[IES]\w?", one) for one in arguments)
+        elif real or not path.startswith(self._stand_ins):
+            is_question = bool(arguments) and all(map(_ASKS_ONLY, arguments))
+            self._found.is_whole &= is_question or name in _READS_NOTHING
+
+    def _count_what_can_be_found(self) -> None:
+        for folder in _FOUND_IN:
+            self._list(self._prefix + folder, "*")
+
+    def _count_packages(self, *, every_conda: bool, every_pypi: bool) -> None:
+        """A file of the environment counts as its package."""
+        left = {path[len(self._prefix) :] for path in self._in_prefix}
+        for kind, name, paths in _packages(Path(self._prefix)):
+            if (every_conda if kind == names.CONDA else every_pypi) or not left.isdisjoint(paths):
+                self._found.reads.add(kind + name)
+                left.difference_update(paths)
+        self._found.reads.update(names.FILE + names.IN_PREFIX + one for one in left)
+
+
+def _packages(prefix: Path) -> Iterator[tuple[str, str, list[str]]]:
+    for path in prefix.glob("conda-meta/[!.]*.json"):
+        record = json.loads(path.read_bytes())
+        yield names.CONDA, record["name"].lower(), record["files"]
+    yield from ((names.PYPI, one.name, one.paths) for one in distributions.every(prefix))
+
+
+def whole_folder(places: names.Places, package: SourcePackage, but: Collection[str]) -> set[str]:
+    """All that an unobserved program may have read of a local package, `but` these inputs."""
+    found = set[str]()
+    for path in local_files.walk(package.folder) if package.folder else ():
+        name, folder = places.name(str(path)), places.name(str(path.parent))
+        if package.is_editable and path.suffix in (".py", ".ipynb"):
+            continue  # Any Python that reads them tells.
+        found.add(f"{names.LISTING}{folder}//*")
+        if not any(kind + name in but for kind in (names.FILE, names.OUTPUT)):
+            is_small = path.is_file() and path.stat().st_size < _LARGE
+            found.update([names.UNSEEN + name] if is_small else ())
+    return found
