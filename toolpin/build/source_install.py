@@ -10,10 +10,10 @@ from typing import Any
 
 from toolpin import console
 from toolpin.build import store
-from toolpin.build.inputs import names, observed, packed, variables
+from toolpin.build.inputs import names, packed, variables
 from toolpin.build.inputs.current import differences
 from toolpin.build.inputs.recording import EDITED
-from toolpin.build.packages import editable, failure, installed, package, sources
+from toolpin.build.packages import editable, failure, installed, local_files, package, sources
 from toolpin.build.packages.builder import Builder, Built
 from toolpin.build.packages.frontend import Interpreter
 from toolpin.build.packages.package import SourcePackage
@@ -82,9 +82,9 @@ class SourceInstall:
             except ToolpinError as error:
                 self._uninstall(one)
                 outcome.failed[one.name] = failure.of(one.name, error)
-                # An edit to any of its files calls for another try.
-                every = observed.whole_folder(builder.current.places, one, ())
-                outcome.watched |= builder.current.watched(every)
+                # A failed build has not told all that it reads. An edit calls for another try.
+                code = local_files.code(one.folder, editable=one.is_editable) if one.folder else []
+                outcome.watched |= stamps([*code, *{path.parent for path in code} - {one.folder}])
             if one.folder and (present := distributions.find(self._paths, one.name)):
                 distributions.note_fresh(present, one.folder)
             if last := installed.load(self._environment.prefix, one.name):
@@ -216,6 +216,13 @@ class SourceInstall:
         if present := installed.load(self._environment.prefix, one.name):
             installed.save(self._environment.prefix, one.name, replace(present, identity=""))
         self._install(one, self._builder(one), anew=False)
+
+    def sources_read(self, one: SourcePackage) -> list[Path]:
+        """The files outside the environment and the system that its installed build has read."""
+        present = installed.load(self._environment.prefix, one.name)
+        read = names.of_kind(names.FILE, present.record.values if present else ())
+        near = (name for name in read if not name.startswith((names.IN_PREFIX, os.sep)))
+        return [Path(names.Places(self._environment, one).path(name)) for name in near]
 
     def objects(self, one: SourcePackage) -> list[Path]:
         """An editable package's compiled files in the store, built again if they are lost."""

@@ -141,6 +141,25 @@ class Selection:
                     f"`--include {shlex.quote(name)}`",
                 )
 
+    def read_by_builds(self, read: Mapping[Path, str]) -> dict[str, Path]:
+        """These files by their path in the workspace. `read` has the package that needs each."""
+        found, root = {}, self._root.resolve()
+        for path, package in read.items():
+            if not path.is_relative_to(root):
+                raise ToolpinError(
+                    f"the build of `{package}` reads `{path}`, which is outside the workspace",
+                    hint="move it into the workspace",
+                )
+            path = self._root / (name := str(path.relative_to(root)))
+            is_welcome = self._is_asked_for(path) or _matches(Path(path.name), _BUILT)
+            if not is_welcome and (why := self._why_private(path)):
+                raise ToolpinError(
+                    f"the build of `{package}` reads `{name}`, which must stay here: {why}",
+                    hint=f"pack it all the same with `--include {shlex.quote(name)}`",
+                )
+            found[name] = path
+        return found
+
     def _is_asked_for(self, path: Path) -> bool:
         """Naming a folder does not ask for its ignored files, unless all of it is ignored."""
         folders = (one for one in self._included if one in self.ignored)

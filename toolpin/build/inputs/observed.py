@@ -11,7 +11,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 import toolpin
-from toolpin.build.inputs import names
+from toolpin.build.inputs import names, variables
 from toolpin.build.launcher.events import Event
 from toolpin.build.packages import local_files
 from toolpin.build.packages.package import SourcePackage
@@ -21,6 +21,7 @@ from toolpin.workspace.environment import Environment
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/", "/usr/share/", "/usr/lib/os-release")
 _IS_NOISE = re.compile(
     r"/(\.git|__pycache__|[^/]*\.egg-info)(/|$)|\.dist-info/entry_points\.txt$|/python\d+\.zip"
+    r"|/pyproject_hooks/_in_process"
 ).search
 """Every build looks through all entry points. The plugins that it then imports do count."""
 _ASKS_ONLY = re.compile(r"--?(version|help|dump\w+|print-[\w=.+-]+|list-gpu-\w+)|-[vVh]").fullmatch
@@ -68,7 +69,8 @@ class Observer:
                 for path in filter(None, map(self._relevant, items)):
                     self._access(kind, path, time)
             elif kind == "variable":
-                found.reads.update(name for name in items if re.fullmatch(r"\w+\*?", name))
+                named = (name for name in items if re.fullmatch(r"\w+\*?", name))
+                found.reads.update(name for name in named if not variables.is_machines(name))
             elif kind == "distribution":
                 found.reads.add(names.PYPI + canonicalize_name(items[0]))
             elif kind == "processor":
@@ -80,7 +82,9 @@ class Observer:
         if not found.is_whole:
             self._count_what_can_be_found()
         outputs = {self._places.name(one) for one in self._written if one.startswith(self._near)}
-        found.reads -= {names.PATH + one for one in outputs}
+        known = {".", *outputs, *names.of_kind(names.FILE, found.reads)}
+        known |= set(map(self._places.name, self._in_prefix))
+        found.reads -= {names.PATH + one for one in known}
         found.reads |= {names.OUTPUT + one for one in outputs}
         self._count_packages(every_conda=not found.is_whole, every_pypi=is_blind)
         return found

@@ -36,10 +36,15 @@ def walk(folder: Path) -> Iterator[Path]:
         yield from (here / name for name in sorted(names) if not name.startswith("."))
 
 
+def code(folder: Path, *, editable: bool) -> list[Path]:
+    """The files that a build is likely to read."""
+    return [p for p in walk(folder) if _IS_COMPILED(p.name) or (p.suffix == ".py" and not editable)]
+
+
 def fingerprint(folder: Path, *, editable: bool) -> str:
     """A digest of its code, to name a cache by. It decides no build: a build's own record does."""
-    code = (p for p in walk(folder) if _IS_COMPILED(p.name) or (p.suffix == ".py" and not editable))
-    digests = [(str(one.relative_to(folder)), digest_of(one)) for one in code if one.is_file()]
+    paths = filter(Path.is_file, code(folder, editable=editable))
+    digests = [(str(one.relative_to(folder)), digest_of(one)) for one in paths]
     return hashlib.sha256(repr(digests).encode()).hexdigest()[:16]
 
 

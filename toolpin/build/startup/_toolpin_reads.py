@@ -88,7 +88,7 @@ def _tell_of(kind: str, given: Any, *more: str) -> None:
 
 def _opened(given: Any, _mode: Any, flags: int) -> None:
     path = _path(given)
-    if path == _log[0] or flags & os.O_DIRECTORY:
+    if path == _log[0] or flags & (os.O_DIRECTORY | os.O_NONBLOCK):
         return
     folder, _, name = path.rpartition("/__pycache__/")
     if folder and not path.startswith(_PREFIXES) and _is_importing():

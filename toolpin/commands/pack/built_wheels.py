@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from toolpin import console
+from toolpin.build.packages import installed
 from toolpin.build.recipes import libraries
 from toolpin.build.recipes.build import build, built_here
 from toolpin.build.recipes.known_recipes import KnownRecipes
@@ -46,15 +47,22 @@ def install_recipes(environment: Environment, recipes: Sequence[str]) -> None:
         build(environment, wanted)
 
 
-def of_packages(workspace: Workspace, packed: Sequence[Locked], mode: LockMode) -> dict[str, Path]:
-    """The entries' files, by their path in the kernel cache. What is not built yet is built now."""
-    found, root = dict[str, Path](), workspace.caches.kernels
+def of_packages(
+    workspace: Workspace, packed: Sequence[Locked], mode: LockMode
+) -> tuple[dict[str, Path], dict[Path, str]]:
+    """The entries' files by their path in the kernel cache, and the files that each build has read.
+
+    What is not built yet is built now.
+    """
+    found, read, root = dict[str, Path](), dict[Path, str](), workspace.caches.kernels
     for locked in (one for one in packed if one.source_packages):
         active = ensure(workspace, locked.environment, mode, force=True)
         install = SourceInstall.of(active, offline=mode.offline)
         for one in install.packages:
+            read |= dict.fromkeys(install.sources_read(one) if one.folder else (), one.name)
             with workspace.installing():
                 if one.is_editable:
+                    _require_no_switch(active, one.name)
                     found |= {str(path.relative_to(root)): path for path in install.objects(one)}
                     continue
                 wheel = install.restock(one)
@@ -64,4 +72,15 @@ def of_packages(workspace: Workspace, packed: Sequence[Locked], mode: LockMode) 
                     hint="check that folder's permissions and free space",
                 )
             found |= {str(path.relative_to(root)): path for path in wheel.parent.iterdir()}
-    return found
+    return found, read
+
+
+def _require_no_switch(environment: Environment, name: str) -> None:
+    """An editable package is built again where it is unpacked, and that shell is another."""
+    built = installed.load(environment.prefix, name)
+    if shells := sorted({*(built.outer if built else ())} - environment.shared_variables.keys()):
+        raise ToolpinError(
+            f"the editable `{name}` was built with {', '.join(shells)} from a shell, which a pack "
+            "cannot carry",
+            hint=f"put that into `env` in `[tool.toolpin.extensions.{name}]`",
+        )
