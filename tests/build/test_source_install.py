@@ -20,7 +20,7 @@ SETUP = """
 import os, sys
 from setuptools import setup
 if {{"bdist_wheel", "editable_wheel"}} & set(sys.argv):
-    open(os.environ["builds"], "a").write("{name} ")
+    open(os.environ["TOOLPIN_BUILDS"], "a").write("{name} ")
     {work}
 setup(name="{name}", version="1.0", py_modules=["{name}"])
 """
@@ -64,7 +64,7 @@ def index(tmp_path_factory):
 @pytest.fixture
 def workspace(with_python, index, tmp_path):
     project, counter = with_python(index), tmp_path / "builds"
-    project.variables |= {"builds": counter, "mirror": index.url, **sources.GIT}
+    project.variables |= {"TOOLPIN_BUILDS": counter, "mirror": index.url, **sources.GIT}
     project.store = Path(project.variables["PIXI_CACHE_DIR"], "toolpin-kernels")
     shutil.rmtree(project.store, ignore_errors=True)
 
