@@ -93,7 +93,8 @@ class _Cuda:
         cuda.mem_get_info = lambda device=None: (self._gpu(device).total_memory,) * 2
         cuda.set_device = cuda._exchange_device = cuda._maybe_exchange_device = self._choose
         cuda.init = cuda.synchronize = lambda device=None: None
-        cuda._lazy_init = self._refuse  # torch calls it before anything that reaches the driver.
+        # torch calls the first before all else that reaches the driver.
+        cuda._lazy_init = cuda.Stream.__new__ = self._refuse
 
     def _index(self, device: Any) -> int:
         index: int = self._torch.cuda._get_device_index(device, optional=True)
@@ -111,21 +112,18 @@ class _Cuda:
         before, self._current = self._current, self._index(device)
         return before
 
-    def _refuse(self) -> NoReturn:
+    def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
         import linecache
         import traceback
 
-        libraries = (os.path.dirname(one.__file__ or "") + os.sep for one in (os, self._torch))
-        skipped = ("<", __file__, *libraries)
-        # setuptools runs `setup.py` as a string.
+        libraries = ("<frozen", os.path.dirname(os.__file__) + os.sep)
+        # setuptools runs `setup.py` as a string, so only its globals have the file's name.
         places = [
             (frame.f_globals.get("__file__") or frame.f_code.co_filename, number)
-            for frame, number in traceback.walk_stack(sys._getframe())
+            for frame, number in traceback.walk_stack(sys._getframe(1))
         ]
-        own = [
-            one for one in places if not one[0].startswith(skipped) and "-packages/" not in one[0]
-        ]
-        path, number = (own or places)[0]
+        own = (at for at in places if not at[0].startswith(libraries) and "-packages/" not in at[0])
+        path, number = next(own, places[-1])
         line = linecache.getline(path, number).strip()
         message = f"line {number} of `{os.path.relpath(path)}` {USE}: {line}"
         print(f"toolpin: {message}", file=sys.stderr)  # The script may catch the error.
