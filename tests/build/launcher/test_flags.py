@@ -43,6 +43,23 @@ def test_a_change_is_told_and_no_change_is_not():
     assert flags.for_target([*gencode(90).split(), "a.cu"], target)[1] == []
 
 
+@pytest.mark.parametrize(
+    ("given", "target", "told"),
+    [
+        (gencode("100a"), "9.0", "only for 10.0a, which the target cannot run"),
+        (gencode("90a"), "9.0", None),
+        (f"{gencode(90)} -gencode=arch=compute_90,code=compute_90", "9.0", "left out the PTX"),
+        ("-gencode arch=compute_90,code=[sm_90,compute_90]", "9.0", "left out the PTX"),
+        ("-arch=compute_90", "9.0", "left out the PTX"),
+        ("-arch=compute_90 -code=sm_90", "9.0", None),
+        ("-arch=compute_90", "9.0+PTX", None),
+    ],
+)
+def test_code_that_cannot_run_and_dropped_ptx_are_told(given, target, told):
+    changes = flags.for_target([*given.split(), "a.cu"], parse_archs([target]))[1]
+    assert [told in one for one in changes] == ([True] if told else [])
+
+
 @pytest.mark.parametrize("given", ["--version", "-ptx -arch=sm_70 a.cu", "-dlink -arch=lto_70 a.o"])
 def test_other_calls_stay_as_they_are(given):
     assert flags.for_target(given.split(), parse_archs(["9.0"])) == (given.split(), [])

@@ -79,10 +79,22 @@ def for_target(arguments: Sequence[str], target: Sequence[Arch]) -> Rewritten:
     if (names := [one.name for one in chosen]) != [one.name for one in asked]:
         theirs = arch_list(asked) or " ".join(values) or "nvcc's default"
         changes.append(f"compiled for {';'.join(names)} in place of {theirs}")
+    if not any(one.runs_on(gpu) for one in chosen for gpu in target):
+        changes.append(f"compiled a file only for {arch_list(chosen)}, which the target cannot run")
+    if _asks_for_ptx(arguments) and not any(one.ptx for one in chosen):
+        changes.append("left out the PTX that it asks for; a target that ends in `+PTX` keeps it")
     if compiles and (names_lto or _LTO & set(rest)):
         rest, lost = _with_lto(rest, chosen)
         return rest, changes + lost
     return [*rest, *(flag for one in chosen for flag in one.gencode)], changes
+
+
+def _asks_for_ptx(arguments: Sequence[str]) -> bool:
+    """Whether they name PTX as code to keep. A plain `-arch=sm_90` only implies it."""
+    lists = without(arguments, ("-gencode", "--generate-code"))[1]
+    codes = without(arguments, ("-code", "--gpu-code"))[1]
+    codes = codes or without(arguments, ("-arch", "--gpu-architecture"))[1]
+    return "compute_" in " ".join([*codes, *(re.sub(r"arch=\w+", "", one) for one in lists)])
 
 
 def _with_lto(rest: list[str], chosen: Sequence[Arch]) -> Rewritten:
