@@ -52,6 +52,11 @@ def verify_command(repair: bool, environment: str | None, offline: bool, as_json
         for line in report.lines():
             click.echo(console.wrap(line, rest="    "))
     name = report.environment
+    if report.problems and all(one.kind == "unloadable" for one in report.problems):
+        raise ToolpinError(
+            f"`{name}` has {count(len(report.problems), 'package')} that cannot be loaded",
+            hint=f"`toolpin install{workspace.flag_for(name)}` says how to change that",
+        )
     if report.problems:
         again = "toolpin verify --repair" + workspace.flag_for(name)
         raise ToolpinError(

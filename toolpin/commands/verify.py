@@ -11,6 +11,7 @@ from toolpin.documents.lockfile.model import Locked
 from toolpin.documents.manifest import tool_table
 from toolpin.errors import ToolpinError
 from toolpin.install.place import planned_prefix, settled
+from toolpin.install.verify import libraries
 from toolpin.install.verify.comparison import Comparison
 from toolpin.install.verify.hashing import Judge
 from toolpin.install.verify.model import Problem, Report
@@ -24,7 +25,9 @@ from toolpin.workspace.model import Workspace
 
 def verify(workspace: Workspace, environment: str | None) -> Report:
     locked = _locked(workspace, environment)
-    return _report(Comparison(workspace, locked, _prefix(workspace, locked.environment), Judge()))
+    return _report(
+        workspace, Comparison(workspace, locked, _prefix(workspace, locked.environment), Judge())
+    )
 
 
 @jobs.waiting
@@ -56,7 +59,9 @@ def repair(workspace: Workspace, environment: str | None, *, offline: bool) -> R
             if errors:
                 report_failed(name, done, errors, is_strict=True)
             comparison = Comparison(workspace, locked, prefix, judge)
-        return _report(comparison, [one for one in repaired if one not in comparison.problems])
+        return _report(
+            workspace, comparison, [one for one in repaired if one not in comparison.problems]
+        )
 
 
 def _locked(workspace: Workspace, environment: str | None) -> Locked:
@@ -80,8 +85,11 @@ def _prefix(workspace: Workspace, name: str) -> Path:
     return layout.usual_prefix(workspace.root, name)
 
 
-def _report(comparison: Comparison, repaired: Sequence[Problem] = ()) -> Report:
+def _report(
+    workspace: Workspace, comparison: Comparison, repaired: Sequence[Problem] = ()
+) -> Report:
     locked = comparison.locked
     packages, files = len(locked.conda) + len(locked.pypi), len(comparison.owners)
-    prefix = comparison.tree.prefix
-    return Report(locked.environment, prefix, packages, files, comparison.problems, list(repaired))
+    prefix, problems = comparison.tree.prefix, comparison.problems
+    problems = problems or libraries.problems(workspace, locked)
+    return Report(locked.environment, prefix, packages, files, problems, list(repaired))

@@ -18,6 +18,8 @@ from toolpin.toolchain.versions import major, minor, release
 
 COMPILERS, REBUILD, TORCH, NONE = "compilers", "rebuild", "torch", "none"
 """What a fix takes: other compilers, a new build of one package, another torch, or none of them."""
+LOCKED = "locked"
+"""The remedy of a finding whose own fix is already the one for its workspace."""
 OLDEST_NVCC = "12.0"
 """The oldest nvcc on conda-forge."""
 _INSTALL = "pip install --no-build-isolation"
@@ -81,7 +83,7 @@ def when_locked(findings: Iterable[Finding]) -> list[Finding]:
     """`findings`, with the fixes for an environment that toolpin has locked."""
     return [
         one
-        if one.severity == "note"
+        if one.severity == "note" or one.remedy == LOCKED
         else replace(one, fix=causes.known()[one.cause].fix_when_locked or one.fix)
         for one in findings
     ]

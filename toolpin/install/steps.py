@@ -19,6 +19,7 @@ from toolpin.documents.manifest.model import Manifest
 from toolpin.errors import BuildFailed, ToolpinError
 from toolpin.install import attached, cuda_tree, cxx_runtime, packages
 from toolpin.install.place import settled
+from toolpin.install.verify import libraries
 from toolpin.system import cuda_toolkit, detect
 from toolpin.toolchain import pins, rules
 from toolpin.toolchain.arch import arch_list
@@ -98,18 +99,19 @@ def install(
         installed_sources.forget(prefix, gone)
     built = sources().run(rebuild) if builds and locked.source_packages else Outcome()
 
+    failed = (libraries.failures(workspace, locked, planned) if builds else {}) | built.failed
     done = replace(
         planned,
         fingerprint=install_record.fingerprint(workspace, contents, prefix),
         lock_checked=lock_checked,
-        failed={package: error.message for package, error in built.failed.items()},
+        failed={package: error.message for package, error in failed.items()},
         watched=attached.watched(python) if python else built.watched,
     )
     if not built.failed and not skip_local:
         mark_installed(prefix, locked, pixi)
     if not skip_local:  # Or the next command would take the environment for whole.
         done.save(workspace, name)
-    return done, [*built.failed.values()]
+    return done, [*failed.values()]
 
 
 def _require_glibc(locked: Locked, owner: str) -> None:

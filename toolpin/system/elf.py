@@ -47,6 +47,10 @@ class Library:
     """The file offset of the text of `rpath` or `runpath`."""
     sections: dict[int, _Section] = field(default_factory=dict)
 
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.path)
+
     @functools.cached_property
     def undefined(self) -> list[str]:
         """The symbols that the library needs in order to load. Weak symbols are left out."""

@@ -27,14 +27,19 @@ def unpack(wheel: Path, folder: Path) -> list[Path]:
     return paths
 
 
+def installed_at(member: Path, site: Path, prefix: Path) -> Path:
+    data = re.fullmatch(r"[^/]+\.data/(\w+)/(.+)", str(member))
+    scheme, name = data.groups() if data else ("", str(member))
+    return {"scripts": prefix / "bin", "data": prefix}.get(scheme, site) / name
+
+
 def make_relative(path: Path, root: Path, site: Path, prefix: Path, work: Path) -> bool:
     """Rewrite the search path of a file of the wheel unpacked in `root`. Says if it has changed."""
     library = elf.read_anew(str(path))
     if not library or not library.search_path_at:
         return False
-    data = re.fullmatch(r"[^/]+\.data/(\w+)/(.+)", str(path.relative_to(root)))
-    scheme, name = data.groups() if data else ("", str(path.relative_to(root)))
-    origin = ({"scripts": prefix / "bin", "data": prefix}.get(scheme, site) / name).parent
+    name = path.relative_to(root)
+    origin = installed_at(name, site, prefix).parent
     old, kept = library.runpath or library.rpath, []
     for entry in old:
         folder = Path(os.path.normpath(entry))

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from toolpin.diagnose import causes
 from toolpin.diagnose.doctor.interpreter import Python
-from toolpin.diagnose.doctor.loader import Loader
 from toolpin.diagnose.doctor.runner import Runner, error_lines, probe_failed, split
 from toolpin.system import elf
+from toolpin.system.loading.loader import Loader
 from toolpin.toolchain import facts
 from toolpin.toolchain.rules import Finding
 from toolpin.toolchain.versions import minor

@@ -10,21 +10,21 @@ from toolpin.diagnose.doctor import (
     agreement,
     built_packages,
     compilers,
+    extensions,
     interpreter,
-    inventory,
     machine,
     proof,
     surroundings,
     toolkit,
 )
 from toolpin.diagnose.doctor.compilers import Compiler
-from toolpin.diagnose.doctor.extensions import Extensions, read_ahead
 from toolpin.diagnose.doctor.interpreter import ABOUT_TORCH, Python, Torch
-from toolpin.diagnose.doctor.loader import Loader
 from toolpin.diagnose.doctor.runner import Runner
 from toolpin.diagnose.doctor.subject import Subject
 from toolpin.diagnose.report import Report, root_first
 from toolpin.system import detect
+from toolpin.system.loading import inventory, needs, verdict
+from toolpin.system.loading.loader import Loader
 from toolpin.toolchain.arch import arch_list
 from toolpin.toolchain.model import Attached, Target, Toolchain
 from toolpin.toolchain.rules import Finding
@@ -53,8 +53,10 @@ class Examination:
         tools = replace(runner, variables=python.variables)
         compiler = start(compilers.of_torch, tools)
         ninja = start(surroundings.ninja, tools, python)
-        files = inventory.scan(python) if python.has_torch else []
-        read_ahead(files)
+        files = (
+            inventory.scan(python.path, python.editable, python.suffix) if python.has_torch else []
+        )
+        extensions.read_ahead(files)
 
         answer = importing.result()
         self._findings += interpreter.torch_failure(python, answer)
@@ -75,11 +77,13 @@ class Examination:
         if torch:
             loader = Loader(python.executable, torch.loaded, python.variables)
             building = start(self._build_tools, tools, torch, cxx, loader, target)
-            extensions = Extensions(files, torch, loader)
-            of_packages += extensions.findings()
+            beside = needs.Torch(torch.version, torch.cuda, torch.folder)
+            check = needs.Needs(beside, loader, lambda: files)
+            of_packages += extensions.findings(files, check, self._subject)
             building.result()
             self._findings = [surroundings.with_own_nvcc(f, python) for f in self._findings]
-            self._observed["extensions"] = f"{len(extensions.examined)} installed for torch"
+            count = sum(loader.fits(one.library) and verdict.is_extension(one) for one in files)
+            self._observed["extensions"] = f"{count} installed for torch"
             self._findings += surroundings.stale_locks(torch)
             if torch.cuda:
                 self._findings += machine.driver(torch, gpus, python.variables)

@@ -5,12 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from toolpin.build.loadable import FAILS, Loadable
 from toolpin.build.packages import installed as installed_sources
 from toolpin.documents.manifest import tool_table
 from toolpin.errors import ToolpinError, UsageError
 from toolpin.system import detect, interpreter
 from toolpin.workspace import install_record
 from toolpin.workspace.activation.variables import activate
+from toolpin.workspace.environment import Environment
 from toolpin.workspace.model import Workspace
 
 
@@ -24,6 +26,8 @@ class Subject:
     """The packages that it could not build, each with its error."""
     is_locked: bool = False
     """Whether its compilers are a workspace's."""
+    loadable: Loadable | None = None
+    """How its workspace judges libraries."""
 
 
 def choose(
@@ -50,9 +54,10 @@ def _installed(workspace: Workspace, environment: str | None) -> Subject | None:
             if package not in installed.failed
         }
         variables = activate(path, name, installed, os.environ)
-        return Subject(
-            str(installed.paths.python), variables, modules, installed.failed, is_locked=True
-        )
+        inside = Environment(workspace, name, installed, variables)
+        loadable = None if installed.attached else Loadable(inside)
+        unbuilt = {k: v for k, v in installed.failed.items() if not v.startswith(f"`{k}` {FAILS}")}
+        return Subject(str(installed.paths.python), variables, modules, unbuilt, True, loadable)
 
     manifest = workspace.manifest
     if environment is None and not tool_table.owners(manifest):

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from toolpin.diagnose import causes
 from toolpin.diagnose.doctor.interpreter import Python, Torch
-from toolpin.diagnose.doctor.inventory import Installed
-from toolpin.diagnose.doctor.loader import Loader, cudart_major
 from toolpin.diagnose.doctor.runner import Runner, error_lines, probe_failed
+from toolpin.system.loading.inventory import Installed
+from toolpin.system.loading.loader import Loader, cudart_major
 from toolpin.toolchain.rules import Finding
 from toolpin.workspace.activation.jit_locks import abandoned_locks
 

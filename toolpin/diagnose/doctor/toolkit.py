@@ -12,10 +12,10 @@ from toolpin.diagnose import causes
 from toolpin.diagnose.doctor import compilers
 from toolpin.diagnose.doctor.compilers import Compiler
 from toolpin.diagnose.doctor.interpreter import Torch
-from toolpin.diagnose.doctor.loader import cudart_major
 from toolpin.diagnose.doctor.runner import Runner, error_lines, probe_failed, split
 from toolpin.system import elf
 from toolpin.system.cuda_toolkit import version_in
+from toolpin.system.loading.loader import cudart_major
 from toolpin.toolchain.rules import Finding
 from toolpin.toolchain.versions import major, minor
 

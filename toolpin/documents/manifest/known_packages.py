@@ -54,6 +54,7 @@ class Extension:
     network: bool | None = None
     modules: Sequence[str] = ()
     device_code: bool | None = None
+    skip_libraries: Sequence[str] = ()
     memory: float = 4
     files: int = 0
 
@@ -141,7 +142,7 @@ _READERS: dict[str, tuple[str, Any]] = {
         'a list of sets such as `["8.0 8.6", "9.0"]`',
         lambda one: [parse_archs([text]) for text in _texts(one)],
     ),
-    "aliases reads cxx-flags nvcc-flags modules": ("a list of strings", _texts),
+    "aliases reads cxx-flags nvcc-flags modules skip-libraries": ("a list of strings", _texts),
     "requires build-requires with": (
         "a list of requirements",
         lambda one: [text for text in _texts(one) if Requirement(text)],

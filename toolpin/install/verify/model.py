@@ -41,7 +41,7 @@ class Package:
 
 @dataclass
 class Problem:
-    kind: Literal["damaged", "missing", "different", "extra", "cache", "environment"]
+    kind: Literal["damaged", "missing", "different", "extra", "cache", "environment", "unloadable"]
     source: Source | None
     package: str | None
     """`None` for files that belong to no package, and for the environment as a whole."""

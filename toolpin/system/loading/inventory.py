@@ -1,16 +1,17 @@
 """List the shared libraries in a Python's packages, and the distribution that owns each."""
 
 import contextlib
+import functools
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from toolpin.diagnose.doctor.interpreter import Python
 from toolpin.system import elf
 from toolpin.system.elf import Library
 
@@ -27,31 +28,50 @@ class Installed:
     is_module: bool
     """Whether its name says that this Python can import it."""
 
+    @classmethod
+    def read(cls, path: str, site: str, suffix: str) -> "Installed | None":
+        """`suffix` is that of this Python's extension modules."""
+        library = elf.read_anew(path) if _is_library(os.path.basename(path)) else None
+        is_module = path.endswith((suffix, ".abi3.so"))
+        return cls(library, site, path[len(site) :].lstrip("/"), is_module) if library else None
+
+    @property
+    def is_importable(self) -> bool:
+        """Whether it is a module of Python's, whatever the end of its name."""
+        return bool(self.library.defines({f"PyInit_{self.library.name.partition('.')[0]}"}))
+
+    @property
+    def is_for_another_python(self) -> bool:
+        return ".cpython-" in self.name and not self.is_module
+
     @property
     def top(self) -> str:
         """The package that contains the file. Libraries bundled in `x.libs` belong to `x`."""
         return self.name.split("/")[0].split(".")[0]
 
 
-def scan(python: Python) -> list[Installed]:
-    """List the installed libraries, except torch's and those of packages hidden on `sys.path`."""
-    found = []
+def scan(folders: Iterable[str], editable: Iterable[str], suffix: str) -> list[Installed]:
+    """List the installed libraries, except torch's and those of packages hidden on `sys.path`.
+
+    `folders` are that path, and `editable` the packages that are imported without being on it.
+    """
+    found: list[Installed] = []
     seen = {"torch"}
-    for site, name in _tops(python):
+    for site, name in _tops(folders, editable, suffix):
         path = os.path.join(site, name)
         if name in seen:
             continue
         if os.path.isfile(path) or _is_package(path):
             seen.add(name)
-        for file in _files(path) if os.path.isdir(path) else [path]:
-            if library := elf.read(file):
-                is_module = file.endswith((python.suffix, ".abi3.so"))
-                found.append(Installed(library, site, file[len(site) :].lstrip("/"), is_module))
+        files = _files(path) if os.path.isdir(path) else [path]
+        found += filter(None, (Installed.read(file, site, suffix) for file in files))
     return found
 
 
-def _tops(python: Python) -> Iterator[tuple[str, str]]:
-    for site in dict.fromkeys(python.path):
+def _tops(
+    folders: Iterable[str], editable: Iterable[str], suffix: str
+) -> Iterator[tuple[str, str]]:
+    for site in dict.fromkeys(folders):
         entries = _entries(site)
         is_site = site.endswith("-packages") or any(e.name.endswith(".dist-info") for e in entries)
         for entry in entries:
@@ -63,12 +83,12 @@ def _tops(python: Python) -> Iterator[tuple[str, str]]:
                 wanted = _is_package(entry.path)
             if wanted:
                 yield site, entry.name
-    for path in python.editable:
+    for path in editable:
         site, name = os.path.split(path)
         if os.path.isdir(path):
             yield site, name
         else:  # A module is mapped without its suffix.
-            yield site, name + python.suffix
+            yield site, name + suffix
 
 
 def _files(folder: str) -> Iterator[str]:
@@ -94,18 +114,14 @@ def _is_package(folder: str) -> bool:
     return os.path.exists(os.path.join(folder, "__init__.py"))
 
 
-class Owners:
-    """Finds the distribution that installed a file. Records are read on first use."""
-
-    def __init__(self) -> None:
-        self._sites: dict[str, dict[str, tuple[str, str]]] = {}
-
-    def of(self, file: Installed) -> tuple[str, str]:
-        """Return the distribution's name and version, or only the package's name if unknown."""
-        if file.site not in self._sites:
-            self._sites[file.site] = dict(_records(Path(file.site)))
-        records = self._sites[file.site]
-        return records.get(file.name) or records.get(file.top) or (file.top, "")
+def by_owner(files: Iterable[Installed]) -> dict[tuple[str, str], list[Installed]]:
+    """By the distribution's name and version, or only the package's name if that is unknown."""
+    records = functools.cache(lambda site: dict(_records(Path(site))))
+    owned = defaultdict(list)
+    for file in files:
+        known = records(file.site)
+        owned[known.get(file.name) or known.get(file.top) or (file.top, "")].append(file)
+    return owned
 
 
 def requirement(site: str, name: str, version: str) -> str | None:

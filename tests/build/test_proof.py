@@ -1,0 +1,92 @@
+"""Whether libraries load: at a build, at an install, and in `verify`."""
+
+import json
+
+import pytest
+from support import sources
+from support.doctor import Activated
+from support.index import publish, wheel
+from support.server import serve
+
+pytestmark = [pytest.mark.e2e, pytest.mark.xdist_group("pypi")]
+
+USES = "void g(void); void f(void) { g(); }"
+
+
+@pytest.fixture(scope="module")
+def library(toolpin, cpu_workspace, tmp_path_factory):
+    cpu = Activated(toolpin, cpu_workspace)
+    folder = tmp_path_factory.mktemp("libraries")
+
+    def compile_(name, code, *flags):
+        (source := folder / "source.c").write_text(code)
+        options = ["-shared", "-fPIC", "-Wl,--no-as-needed", *flags]
+        cpu.run(cpu.variables["CC"], source, *options, "-o", folder / name)
+        return folder / name
+
+    def make(code="", needs=None, version="", flags=()):
+        """`needs` names a library that the machine which linked this one had."""
+        if needs:
+            (folder / "versions").write_text(f"{version} {{ global: *; }};")
+            naming = f"-Wl,-soname,{needs},--version-script,{folder}/versions"
+            flags = [compile_(needs, "void g(void) {}", naming, "-nostdlib"), *flags]
+        return compile_("made.so", USES if needs else code, *flags).read_bytes()
+
+    return make
+
+
+@pytest.fixture(scope="module")
+def index(tmp_path_factory, library):
+    fine, older = library(), library(needs="libcudart.so.11.0")
+    contents = {
+        "older": {"older/_C.abi3.so": older},
+        "newer": {"newer/_C.abi3.so": library(needs="libm.so.6", version="GLIBC_2.99")},
+        "bits": {"bits/_C.abi3.so": fine, "bits/libbits_cuda118.so": older},
+        "pool": {"pool/_C.abi3.so": fine, "pool/_tbb.abi3.so": library(needs="libabsent.so.1")},
+        "driven": {"driven/_C.abi3.so": library(needs="libnvidia-encode.so.1")},
+        "partly": {"partly/_C.abi3.so": fine, "partly/_gpu.abi3.so": older},
+        "viewer": {"viewer/_C.abi3.so": library(needs="libabsent.so.1")},
+    }
+    tag, folder = "py3-none-linux_x86_64", tmp_path_factory.mktemp("index")
+    publish(folder, [wheel(name, "1.0", tag=tag, files=files) for name, files in contents.items()])
+    with serve(folder) as server:
+        yield server
+
+
+@pytest.fixture
+def workspace(with_python, index):
+    project = with_python(index)
+
+    def loads(path):
+        code = f"import ctypes, site; ctypes.CDLL(site.getsitepackages()[0] + '/{path}')"
+        return not project("run", "python", "-c", code, check=False).returncode
+
+    project.loads = loads
+    return project
+
+
+def test_a_wheel_fails_only_if_none_of_its_modules_loads(workspace):
+    workspace("add", "--pypi", "bits", "pool", "driven", "partly", "viewer")
+    said = " ".join(workspace("install").stderr.split())
+    assert "a part of `partly` may not load: `partly/_gpu.abi3.so` needs `libcudart" in said
+    assert "`viewer/_C.abi3.so` needs `libabsent.so.1`" in said
+    assert said.count("may not load") == 2
+    assert "may not load" not in workspace("install").stderr
+
+    workspace("add", "--pypi", "older", "newer")
+    said = workspace.refuses("install")
+    assert "`older` does not load `older/_C.abi3.so` needs `libcudart.so.11.0`" in said
+    assert "`toolpin init --cuda 11` locks a torch for its CUDA" in said
+    assert "`newer` does not load `newer/_C.abi3.so` needs version `GLIBC_2.99`" in said
+    loading = [name for name in ("older", "newer", "pool") if workspace.loads(f"{name}/_C.abi3.so")]
+    assert loading == ["pool"]
+    assert "`older` does not load" in workspace.refuses("run", "--locked", "true")
+    problems = json.loads(workspace("verify", "--json", check=False).stdout)["problems"]
+    assert [(one["kind"], one["package"]) for one in problems] == [
+        ("unloadable", "newer"),
+        ("unloadable", "older"),
+    ]
+
+    workspace("remove", "newer")
+    sources.set_entry(workspace, "older", 'skip-libraries = ["libcudart.so.*"]')
+    workspace("install", "--locked")

@@ -1,0 +1,107 @@
+"""Whether a package's libraries load in a locked environment, and what repairs them if not."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from toolpin.documents.manifest import known_packages, tool_table
+from toolpin.documents.manifest.known_packages import Extension
+from toolpin.system.loading import inventory, verdict
+from toolpin.system.loading.inventory import Installed
+from toolpin.system.loading.loader import Loader
+from toolpin.system.loading.needs import Fault, Needs, Torch
+from toolpin.system.loading.verdict import Verdict
+from toolpin.toolchain.versions import major
+from toolpin.workspace.environment import Environment
+
+FAILS = "does not load"
+
+
+@dataclass(frozen=True)
+class Loadable:
+    environment: Environment
+
+    @cached_property
+    def _entries(self) -> Mapping[str, Extension]:
+        return known_packages.of(self.environment.workspace.manifest)
+
+    @cached_property
+    def _sources(self) -> set[str]:
+        environment = self.environment
+        locked = environment.workspace.locked(environment.name, environment.installation.platform)
+        return {*locked.source_packages}
+
+    @property
+    def suffix(self) -> str:
+        """The end of the name of a module for this Python."""
+        series = self.environment.toolchain.python_series.replace(".", "")
+        return f".cpython-{series}-{os.uname().machine}-linux-gnu.so"
+
+    @cached_property
+    def installed(self) -> list[Installed]:
+        site = os.path.realpath(self.environment.paths.site_packages)
+        return inventory.scan([site], [], self.suffix)
+
+    def needs(self, coming: Mapping[Path, Installed] | None = None) -> Needs:
+        """As after `import torch`. `coming` are new libraries, by where each will be installed."""
+        environment, new = self.environment, coming or {}
+        toolchain, paths = environment.toolchain, environment.paths
+        attached = environment.installation.attached
+        folder = Path(attached.folder) if attached else paths.site_packages / "torch"
+        first = attached.loaded if attached else [f"{paths.compilers}/lib/libstdc++.so.6"]
+        loader = Loader(str(paths.python), first, environment.variables)
+        loader.expect({str(place): one.library for place, one in new.items()})
+        loader.load(f"{folder}/lib/libtorch_{one}.so" for one in ("global_deps", "python"))
+        torch = Torch(toolchain.torch or "", toolchain.torch_cuda, str(folder))
+
+        def listing() -> list[Installed]:
+            names = {one.name for one in new.values()}
+            return [*(one for one in self.installed if one.name not in names), *new.values()]
+
+        return Needs(torch, loader, listing)
+
+    def verdict(self, needs: Needs, name: str, files: Sequence[Installed]) -> Verdict:
+        entry = self._entries.get(name := canonicalize_name(name))
+        skipped = entry.skip_libraries if entry else ()
+        if name not in self._sources:
+            return verdict.of_download(needs, files, skipped)
+        return verdict.of_build(needs, files, skipped, self._inside(files))
+
+    def _inside(self, files: Iterable[Installed]) -> list[Path]:
+        """The folders that a library may load others from. An attached Python has no bounds."""
+        environment = self.environment
+        if environment.toolchain.attached:
+            return [Path(os.sep)]
+        folders = [environment.prefix, environment.workspace.root, *{Path(f.site) for f in files}]
+        if environment.toolchain.nvcc_folder and (home := environment.paths.cuda_home):
+            folders.append((home / "bin" / "nvcc").resolve().parents[1])
+        return [one.resolve() for one in folders]
+
+    def hint(self, name: str, fault: Fault) -> str:
+        environment, name = self.environment, canonicalize_name(name)
+        toolchain, flag = environment.toolchain, environment.workspace.flag_for(environment.name)
+        owner = tool_table.require_owner(environment.workspace.manifest, environment.name)
+        init, table = tool_table.init_command(owner), f"`[tool.toolpin.extensions.{name}]`"
+        if not toolchain.torch_cuda and fault.is_about_cuda:
+            step = f"`{init} --gpu NAME` locks a torch with CUDA"
+        elif fault.cuda and fault.cuda != major(toolchain.torch_cuda or "0"):
+            step = f"`{init} --cuda {fault.cuda}` locks a torch for its CUDA"
+        elif fault.lacking and fault.cause != "torch-abi-mismatch":
+            step = f"add the conda package that has `{fault.lacking}` with `toolpin add{flag}`"
+        elif name in self._sources:
+            step = f"link it with the code that it lacks, then run `toolpin install{flag}`"
+        else:
+            step = (
+                f"add a release of `{name}` for torch {toolchain.torch} and this machine, or build "
+                f"it with `sdist = true` in {table} and `toolpin add{flag} --pypi {name}`"
+            )
+        return f"{step}; `skip-libraries` in {table} exempts a library from this check"
+
+
+def describe(found: Verdict) -> str:
+    file, fault = found.worst
+    return f"`{file.name}` {fault.text}".replace("\n", "\n  ")
