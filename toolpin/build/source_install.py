@@ -16,6 +16,7 @@ from toolpin.build.inputs.recording import EDITED
 from toolpin.build.packages import editable, failure, installed, local_files, package, sources
 from toolpin.build.packages.builder import Builder, Built
 from toolpin.build.packages.frontend import Interpreter
+from toolpin.build.packages.locked_tools import LockedTools
 from toolpin.build.packages.package import SourcePackage
 from toolpin.documents.lockfile.model import Locked
 from toolpin.documents.manifest import known_packages, pypi_requirements, tool_table
@@ -239,7 +240,8 @@ class SourceInstall:
         environment = self._environment
         if switches:
             environment = replace(environment, variables={**environment.variables, **switches})
-        return Builder(environment, self._interpreter, self._locked, one)
+        tools = LockedTools(self._workspace, self._locked, one.name, offline=self._offline)
+        return Builder(environment, replace(self._interpreter, tools=tools), self._locked, one)
 
     def _home(self, one: SourcePackage) -> Path:
         return store.folder(self._workspace.caches, self._environment.key, one)

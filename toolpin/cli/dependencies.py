@@ -48,18 +48,34 @@ def report(changes: "list[Change]", as_json: bool, dry_run: bool = False) -> Non
 @click.option(
     "--editable", is_flag=True, help="Install a local path in place, so that edits take effect."
 )
+@click.option(
+    "--build-for",
+    metavar="PACKAGE",
+    help="Lock them from PyPI to build this source package, and keep them out of the environment.",
+)
 @json_option
 @environment_option
 def add_command(
-    specs: tuple[str, ...], pypi: bool, editable: bool, as_json: bool, environment: str | None
+    specs: tuple[str, ...],
+    pypi: bool,
+    editable: bool,
+    build_for: str | None,
+    as_json: bool,
+    environment: str | None,
 ) -> None:
     """Add dependencies and lock them. The toolchain stays as it is.
 
     They are added to every environment, or with -e to that one alone.
     """
     from toolpin.commands.dependencies.add import add
+    from toolpin.commands.dependencies.add_for_build import add_for_build
 
     workspace, here = _workspace.require(), _workspace.here()
+    if build_for is not None:
+        if editable or environment is not None:
+            raise click.UsageError("`--build-for` takes neither `--editable` nor `-e`")
+        report(add_for_build(workspace, build_for, specs), as_json)
+        return
     report(add(workspace, specs, environment, here, pypi=pypi, editable=editable), as_json)
 
 

@@ -266,10 +266,12 @@ def _values(data: object, key: str) -> Iterator[object]:
 def local_packages(manifest: Manifest, lock: Lock) -> Iterator[Path]:
     """Those of every environment: pixi reads them all to tell whether the lock is current."""
     for locked in lock.all():
-        for name, package in locked.pypi.items():
-            location = package.location.address
-            if package.location.path(manifest.root):
-                yield require_inside(f"`{name}` from `{location}`", location, manifest.root)
+        places = [(name, package.location) for name, package in locked.pypi.items()]
+        for name, place in (*places, *((tool.name, tool.location) for tool in locked.tools)):
+            if place.path(manifest.root):
+                yield require_inside(
+                    f"`{name}` from `{place.address}`", place.address, manifest.root
+                )
 
 
 def require_inside(what: str, location: str, root: Path) -> Path:

@@ -7,7 +7,7 @@ from toolpin import console
 from toolpin.documents.lockfile.model import Lock
 from toolpin.documents.manifest.model import DEFAULT, Manifest
 from toolpin.errors import ToolpinError
-from toolpin.lock.pypi import local_packages
+from toolpin.lock.pypi import build_lock, local_packages
 from toolpin.tools.pixi import scratch_workspace
 from toolpin.tools.pixi.messages import PixiError
 from toolpin.tools.pixi.run import Pixi
@@ -33,14 +33,18 @@ def check_manifest(workspace: Workspace) -> None:
         pixi.check_manifest()
 
 
-def is_up_to_date(
-    workspace: Workspace, manifest: Manifest | None = None, lock: Lock | None = None
-) -> bool:
-    """Whether `lock` satisfies `manifest`. Each defaults to the saved one."""
-    lock = lock or workspace.lock
-    if not lock or not local_packages.are_as_locked(workspace.root, lock):
+def is_up_to_date(workspace: Workspace) -> bool:
+    """Whether the saved lock satisfies the saved manifest, with its build requirements."""
+    manifest, lock = workspace.manifest, workspace.lock
+    is_met = lock and has_packages_for(workspace, manifest, lock)
+    return bool(lock and is_met and build_lock.is_current(workspace, manifest, lock))
+
+
+def has_packages_for(workspace: Workspace, manifest: Manifest, lock: Lock) -> bool:
+    """Whether the environments in `lock` satisfy `manifest`."""
+    if not local_packages.are_as_locked(workspace.root, lock):
         return False
-    with _reading(workspace, manifest or workspace.manifest, lock) as pixi:
+    with _reading(workspace, manifest, lock) as pixi:
         return pixi.why_outdated() is None
 
 

@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 
 from toolpin import console, credentials, toml, yaml
 from toolpin.documents import name_map
-from toolpin.documents.lockfile import document
+from toolpin.documents.lockfile import build_requirements, document
 from toolpin.documents.lockfile.document import Document
 from toolpin.documents.lockfile.model import Lock
 from toolpin.documents.lockfile.pypi_entries import PypiEntries
@@ -19,7 +19,7 @@ from toolpin.documents.manifest.model import CONDA, DEFAULT, PYPI, Manifest
 from toolpin.errors import ToolpinError
 from toolpin.lock import pixi_lock
 from toolpin.lock.choose.constraints import dated_bounds
-from toolpin.lock.pypi import indexes
+from toolpin.lock.pypi import build_lock, indexes
 from toolpin.lock.pypi.pypi_lock import PypiLock
 from toolpin.system.network.connection import require_online
 from toolpin.toolchain.request import PLATFORMS
@@ -45,7 +45,7 @@ def lock_for(workspace: Workspace, manifest: Draft, update: Update | None) -> Lo
     present, uses_pypi = workspace.lock, pypi_requirements.environments_using(manifest)
     if not uses_pypi:
         indexes.record(workspace, manifest, PypiEntries())
-    if present and not update and pixi_lock.is_up_to_date(workspace, manifest):
+    if present and not update and pixi_lock.has_packages_for(workspace, manifest, present):
         return present
     require_online()
     with console.progress("Locking"):
@@ -57,6 +57,18 @@ def lock_for(workspace: Workspace, manifest: Draft, update: Update | None) -> Lo
             text = pixi_lock.by_pixi(workspace, manifest, start, _command(present, update))
     _require_no_credentials(text, workspace.connection.uses_keyring)
     return Lock(text, workspace.lock_path)
+
+
+def with_build_requirements(
+    workspace: Workspace, manifest: Manifest, lock: Lock, update: Update | None
+) -> Lock:
+    done = build_lock.completed(
+        workspace, manifest, lock, update.frees if update else lambda *_: False
+    )
+    if done is not lock:
+        own = build_requirements.part(done.text)
+        _require_no_credentials(own, workspace.connection.uses_keyring)
+    return done
 
 
 def _command(present: Lock | None, update: Update | None) -> list[str]:
@@ -85,7 +97,7 @@ def _with_pypi(workspace: Workspace, manifest: Draft, update: Update | None) -> 
     conda = name_map.labelled(manifest, yaml.load_typed(text))
     if not update and any(old.packages.values()):
         kept = written(old.placed_in(conda))
-        if pixi_lock.is_up_to_date(workspace, manifest, kept):
+        if pixi_lock.has_packages_for(workspace, manifest, kept):
             return kept.text
     new = PypiEntries(dict(old.packages))
     for group, platform in _groups(manifest):

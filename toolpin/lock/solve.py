@@ -23,7 +23,7 @@ from toolpin.lock.choose.constraints import resolver_for
 from toolpin.lock.pypi import torch_index
 from toolpin.lock.pypi.project import Misnamed, Project
 from toolpin.lock.pypi.pypi_lock import NeedsCondaBound
-from toolpin.lock.relock import Update, lock_for
+from toolpin.lock.relock import Update, lock_for, with_build_requirements
 from toolpin.system import detect
 from toolpin.toolchain import packages
 from toolpin.toolchain.model import WHEEL_TORCH
@@ -62,7 +62,7 @@ def solve(workspace: Workspace, manifest: Draft, update: Update | None = None) -
             require_valid(manifest, lock)
             clashes.require_loadable(workspace, manifest, lock)
             extensions.require_floors(workspace, manifest, lock)
-            return lock
+            return with_build_requirements(workspace, manifest, lock, update)
     raise ToolpinError(
         "the conda packages and the PyPI packages do not settle on versions that both accept",
         hint="take the packages named above from one side only",

@@ -1,9 +1,11 @@
 """The locked files of PyPI packages. toolpin keeps them, for uv, `pack` and `verify`."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from toolpin.documents.lockfile.build_requirements import Tool
 from toolpin.documents.lockfile.model import Locked
 from toolpin.system.network import download
 from toolpin.system.network.connection import Connection, forbidden_offline
@@ -42,6 +44,20 @@ def of(workspace: Workspace, locked: Locked) -> list[PypiFile]:
         elif (local := location.path(workspace.root)) and local.is_file():
             found.append(PypiFile(name, location.address, sha256, local, is_remote=False))
     return found
+
+
+def of_tools(workspace: Workspace, tools: Iterable[Tool]) -> list[PypiFile]:
+    found = []
+    for tool in tools:
+        local = None if tool.location.is_download else tool.location.path(workspace.root)
+        path = local or cached(workspace.caches, tool.location, tool.sha256)
+        found.append(PypiFile(tool.name, tool.location.address, tool.sha256, path, not local))
+    return found
+
+
+def with_tools(workspace: Workspace, locked: Locked) -> list[PypiFile]:
+    """The environment's files, and those that its source packages are built with."""
+    return [*of(workspace, locked), *of_tools(workspace, locked.tools)]
 
 
 def cached(caches: Caches, location: Location, sha256: str | None = None) -> Path:

@@ -10,7 +10,8 @@ from toolpin.errors import BuildFailed, ToolpinError
 
 _COMPILER_ERROR = re.compile(
     r"^(?!\[\d+/\d+\]|\s*(raise|File) ).{0,600}?(\b(fatal |catastrophic )?error( #[\w-]+)?\s*: "
-    r"(?!command |subprocess)|nvcc fatal|undefined reference|ld: cannot find|CMake Error).*",
+    r"(?!command |subprocess)|nvcc fatal|undefined reference|ld: cannot find"
+    r"|CMake Error(.*:\n(?= ))?).*",
     re.MULTILINE,
 )
 _WIDTH = 400
@@ -20,7 +21,7 @@ def first_error(output: str) -> str:
     """The first error of a compiler. If none has failed, the last words of the script."""
     text = console.printable(output)
     if found := _COMPILER_ERROR.search(text):
-        return re.sub(r"^(\.\./)+", "", found[0].strip())[:_WIDTH]
+        return re.sub(r"^(\.\./)+", "", re.sub(r"\n +", " ", found[0].strip()))[:_WIDTH]
     raised = re.findall(r"^[\w.]*(?:Error|Exception)\b.*", text, re.MULTILINE)
     return (raised or text.strip().splitlines() or ["it printed nothing"])[-1].strip()[:_WIDTH]
 
@@ -52,7 +53,11 @@ def hint_for(name: str, output: str, *, was_offline: bool) -> str | None:
     if USE in first_error(output):
         return f"on a machine with a GPU, `target-gpu = false` in {table} lets its build use that"
     if missing := re.search(r"No module named '([\w]+)", output):
-        return f"if it needs `{missing[1]}` to build, add that to `build-requires` in {table}"
+        command = f"toolpin add --build-for {name} {missing[1]}"
+        return (
+            f"if it needs the PyPI package `{missing[1]}` to build, `{command}` adds that to "
+            f"`build-requires` in {table}"
+        )
     if was_offline and re.search(r"URLError|ProxyError|Connection refused|to 127\.0\.0\.1", output):
         return f"its build may not download anything; `network = true` in {table} allows that"
     return None

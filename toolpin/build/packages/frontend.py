@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ import build
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from toolpin.build.packages.locked_tools import LockedTools, unmet
 from toolpin.errors import BuildFailed, ToolpinError
 from toolpin.system import process
 from toolpin.tools.uv.run import Uv
@@ -33,6 +35,8 @@ class Interpreter:
     uv: Uv
     index_settings: Callable[[], Mapping[str, Any]]
     offline: bool = False
+    tools: LockedTools | None = None
+    """`None` while the lock is being made."""
 
     def installed(self) -> dict[str, str]:
         found = importlib.metadata.distributions(path=[str(self.site_packages or os.devnull)])
@@ -77,21 +81,34 @@ class Frontend:
             self._prepare(kind, also, settings)
             return Path(self._builder.build(kind, self._work / "wheel", settings))
 
-    def _prepare(self, kind: Any, also: Iterable[str], settings: Mapping[str, Any]) -> None:
-        self._supply([*self._builder.build_system_requires, *also])
-        self._supply(self._builder.get_requires_for_build(kind, settings))
+    def named(
+        self, also: Iterable[str], settings: Mapping[str, Any], *, editable: bool
+    ) -> set[str]:
+        """The requirements that the backend names when it is asked."""
+        kind: Any = "editable" if editable else "wheel"
+        with self._reported():
+            self._resolve([*self._builder.build_system_requires, *also])
+            return {
+                str(Requirement(r)) for r in self._builder.get_requires_for_build(kind, settings)
+            }
 
-    def _supply(self, texts: Iterable[str]) -> None:
+    def _prepare(self, kind: Any, also: Iterable[str], settings: Mapping[str, Any]) -> None:
+        interpreter, tools = self._interpreter, self._interpreter.tools
+        supply: Callable[[Iterable[str]], None] = self._resolve
+        if tools and tools.build:
+            present = interpreter.installed() | tools.install(interpreter.python, self._overlay)
+            supply = partial(tools.require, present, interpreter.markers)
+        supply([*self._builder.build_system_requires, *also])
+        supply(self._builder.get_requires_for_build(kind, settings))
+
+    def _resolve(self, texts: Iterable[str]) -> None:
+        """For a build whose requirements are not locked."""
         interpreter, present = self._interpreter, self._interpreter.installed()
-        missing = {}
-        for wanted in map(Requirement, texts):
-            name = canonicalize_name(wanted.name)
-            is_met = name in present and wanted.specifier.contains(present[name], prereleases=True)
-            applies = not wanted.marker or wanted.marker.evaluate(dict(interpreter.markers))
-            # An extension must be built against the torch that will load it, whatever it asks for.
-            if applies and not is_met and name != "torch" and str(wanted) not in self._supplied:
-                missing[str(wanted)] = name
+        missing = unmet(texts, present, interpreter.markers)
+        missing = {text: name for text, name in missing.items() if text not in self._supplied}
         if missing:
+            if interpreter.tools:
+                interpreter.tools.warn_of_unlocked(missing)
             self._supplied |= missing.keys()
             kept = self._work / "kept.txt"
             kept.write_text("\n".join({"torch", *present} - {"", *missing.values()}), "utf-8")

@@ -76,6 +76,7 @@ def of(manifest: Manifest, locked: Locked) -> list[SourcePackage]:
         inner, version = location.subdirectory, None if is_folder else package.version or None
         if path and not digest and path.is_file():
             digest = download.sha256_of(path)
+        tools = locked.builds[name].tools if name in locked.builds else ()
         found.append(
             SourcePackage(
                 name,
@@ -87,6 +88,7 @@ def of(manifest: Manifest, locked: Locked) -> list[SourcePackage]:
                 path.resolve() if path and is_folder else None,
                 is_folder and bool(listed.get(name, {}).get("editable")),
                 inner or ("" if is_folder else listed.get(name, {}).get("subdirectory", "")),
+                tuple(f"{one.name} {one.version} {one.sha256}" for one in tools),
             )
         )
     return found
@@ -102,6 +104,8 @@ def _in_order(locked: Locked) -> list[str]:
             for text in locked.pypi[name].requires_dist:
                 if "extra ==" not in text:
                     visit(canonicalize_name(Requirement(text).name))
+            for other in locked.builds[name].environment if name in locked.builds else ():
+                visit(other)
             order.append(name)
 
     for name in (sources := locked.source_packages):

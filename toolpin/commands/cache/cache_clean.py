@@ -112,7 +112,9 @@ def _surplus(workspace: Workspace, kept: list[Locked]) -> Iterator[tuple[str, Pa
         is_package = not path.name.startswith(".") and (path / "info" / "index.json").is_file()
         if is_package or _is_leftover(path):
             yield "conda package", path
-    wanted = [file for one in kept for file in pypi_files.of(workspace, one) if file.is_remote]
+    wanted = [
+        file for one in kept for file in pypi_files.with_tools(workspace, one) if file.is_remote
+    ]
     for path in _others(caches.pypi_files, (file.path.parent.name for file in wanted)):
         yield "PyPI file", path
     for path in caches.sources.glob("*"):

@@ -31,6 +31,7 @@ def packages_key(manifest: Manifest, locked: Locked) -> str:
         [name, str(package.version), package.sha256 or _place(package.location)]
         for name, package in sorted(locked.pypi.items())
     ]
+    pypi += ([tool.name, tool.version, tool.sha256] for tool in locked.tools)
     # The cache also contains what source packages build, and that is for certain GPUs.
     builds = locked.source_packages and tool_table.owner_of(manifest, locked.environment)
     archs = list(map(str, local_toolchain(manifest, locked).archs)) if builds else []

@@ -27,7 +27,7 @@ def update(
         canonicalize_name(one): one
         for locked in (workspace.lock.all() if workspace.lock else ())
         if environment in (None, locked.environment)
-        for one in (*locked.conda, *locked.pypi)
+        for one in (*locked.conda, *locked.pypi, *(tool.name for tool in locked.tools))
     }
     chosen = []
     for name in names:

@@ -160,7 +160,9 @@ def _pypi(
     wanted: dict[str, pypi_files.PypiFile] = {}
     for locked in packed:
         there = public.get(locked.environment, locked.platform) or locked
-        pairs = zip(*(pypi_files.of(workspace, one) for one in (locked, there)), strict=True)
+        pairs = zip(
+            *(pypi_files.with_tools(workspace, one) for one in (locked, there)), strict=True
+        )
         wanted |= {pack_archive.pypi_name(twin): file for file, twin in pairs}
     pypi_files.obtain(workspace.connection, list(wanted.values()), offline=offline)
     return {name: file.path for name, file in wanted.items() if file.is_remote}

@@ -120,7 +120,10 @@ def _extract(reader: Reader, root: Path) -> None:
 
     packed = _packed(reader, workspace)
     wheels = {
-        f.path: f for locked in packed for f in pypi_files.of(workspace, locked) if f.is_remote
+        f.path: f
+        for locked in packed
+        for f in pypi_files.with_tools(workspace, locked)
+        if f.is_remote
     }
     records = {stem(record): record for locked in packed for record in locked.conda.values()}
     total = sum(record.size or 0 for record in records.values())

@@ -14,7 +14,7 @@ class Change:
     environment: str
     platform: str
     kind: str
-    """`toolchain`, `conda` or `pypi`."""
+    """`toolchain`, `conda`, `pypi` or `build`."""
     name: str
     old: str | None
     new: str | None
@@ -91,6 +91,12 @@ def _packages(locked: Locked | None) -> dict[tuple[str, str], _Package]:
         if place.kind == "git":  # The commit counts, not the way it was asked for.
             location, build = public(f"git+{place.repository}"), place.commit
         found["pypi", name] = _Package(version, build, location, package.sha256)
+    for name, needs in locked.builds.items():
+        for tool in needs.tools:
+            file, location = tool.location.file_name, public(tool.location.address)
+            found["build", f"{tool.name} for {name}"] = _Package(
+                tool.version, file, location, tool.sha256
+            )
     return found
 
 

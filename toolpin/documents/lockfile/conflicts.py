@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from toolpin import yaml
-from toolpin.documents.lockfile import document, platform_rows
+from toolpin.documents.lockfile import build_requirements, document, platform_rows
 from toolpin.documents.lockfile.document import Document
 from toolpin.documents.lockfile.model import Lock
 from toolpin.errors import ToolpinError
@@ -26,7 +26,8 @@ def agreed(text: str, path: Path) -> Lock:
     """The part of the lock that both sides have."""
     try:
         ours, theirs = (_read(side, path) for side in sides(text))
-        return document.as_pixi_writes(yaml.dump(_common(ours, theirs)), path)
+        common = document.as_pixi_writes(yaml.dump(_common(ours, theirs)), path)
+        return common.with_builds(_common_builds(text, path))
     except (yaml.YAMLError, LookupError, TypeError, ValueError, AttributeError):
         raise ToolpinError(
             f"`{path}` has a merge conflict, and one of its sides is not a lock",
@@ -36,8 +37,19 @@ def agreed(text: str, path: Path) -> Lock:
 
 def _read(text: str, path: Path) -> Document:
     yaml.require_within_limits(text, path)
-    lock = yaml.load_typed(text)
+    lock = yaml.load_typed(build_requirements.without(text))
     return platform_rows.plain(lock) if "platforms" in lock else lock
+
+
+def _common_builds(text: str, path: Path) -> build_requirements.Builds:
+    try:
+        ours, theirs = (build_requirements.read(side, path) for side in sides(text))
+    except ToolpinError:  # They are locked anew.
+        return {}
+    return {
+        place: {n: one for n, one in builds.items() if theirs.get(place, {}).get(n, one) == one}
+        for place, builds in ours.items()
+    }
 
 
 def _common(ours: Document, theirs: Document) -> Document:

@@ -49,7 +49,11 @@ def narrowed(lock: Lock, origin: Path, environment: str | None, platforms: Seque
         entry["packages"] = {p: found for p, found in entry["packages"].items() if p in kept}
     if "platforms" in document:
         document["platforms"] = [one for one in document["platforms"] if one["name"] in kept]
-    return _pruned(document, origin)
+    builds = {
+        (one.environment if environment is None else DEFAULT, one.platform): dict(one.builds)
+        for one in chosen
+    }
+    return _pruned(document, origin).with_builds(builds)
 
 
 def without_environment(lock: Lock, origin: Path, environment: str) -> Lock:

@@ -3,15 +3,16 @@
 import functools
 import re
 import tempfile
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import rattler
 from rattler.exceptions import ParseCondaLockError
 
 from toolpin import yaml
-from toolpin.documents.lockfile import platform_rows
+from toolpin.documents.lockfile import build_requirements, platform_rows
+from toolpin.documents.lockfile.build_requirements import Build, Builds, Tool
 from toolpin.errors import ToolpinError
 from toolpin.toolchain import packages
 from toolpin.toolchain.packages import PackageSet, PypiPackage
@@ -26,6 +27,8 @@ class Locked(PackageSet):
     environment: str
     conda_sources: Sequence[str] = ()
     """The conda packages that pixi builds from source. They are not among `conda`."""
+    builds: Mapping[str, Build] = field(default_factory=dict)
+    """The build requirements of each source package. They are not among `pypi`."""
 
     @property
     def size(self) -> int:
@@ -35,6 +38,11 @@ class Locked(PackageSet):
     def source_packages(self) -> list[str]:
         """The PyPI packages that installing will build."""
         return sorted(n for n, one in self.pypi.items() if not one.location.is_wheel)
+
+    @property
+    def tools(self) -> list[Tool]:
+        """The build requirements of all its source packages."""
+        return [tool for name in sorted(self.builds) for tool in self.builds[name].tools]
 
     def without_folders(self) -> "Locked":
         """Without the PyPI packages in local folders. Those need not exist."""
@@ -68,6 +76,7 @@ class Lock:
                 hint="upgrade toolpin",
             )
         yaml.require_within_limits(text, path)
+        self._path, self.builds = path, build_requirements.read(text, path)
         self._file = _parsed(text, path)
         rows = (row for _, one in self._file.environments() for row in one.platforms())
         if any(row.name != str(row.subdir) for row in rows):
@@ -88,9 +97,14 @@ class Lock:
                 pypi = {one.name: PypiPackage(one) for one in listed}
                 every = environment.packages(platform) or []
                 built = [p.name for p in every if isinstance(p, rattler.CondaLockedSourcePackage)]
-                locked = Locked(str(platform.subdir), packages.by_name(conda), pypi, name, built)
+                subdir = str(platform.subdir)
+                builds = self.builds.get((name, subdir), {})
+                locked = Locked(subdir, packages.by_name(conda), pypi, name, built, builds)
                 parts.setdefault((name, locked.platform), locked)
         return parts
+
+    def with_builds(self, builds: Builds) -> "Lock":
+        return Lock(build_requirements.written(self.given, builds), self._path)
 
     def all(self) -> list[Locked]:
         return list(self._parts.values())
@@ -101,7 +115,7 @@ class Lock:
 
 def _parsed(text: str, path: Path) -> rattler.LockFile:
     with tempfile.NamedTemporaryFile("w", encoding="utf-8") as file:
-        file.write(text)
+        file.write(build_requirements.without(text))
         file.flush()
         try:
             return rattler.LockFile.from_path(Path(file.name))
@@ -115,4 +129,4 @@ def _parsed(text: str, path: Path) -> rattler.LockFile:
 def in_pixis_layout(text: str, path: Path) -> str:
     with tempfile.NamedTemporaryFile() as file:
         _parsed(text, path).to_path(Path(file.name))
-        return Path(file.name).read_text("utf-8")
+        return Path(file.name).read_text("utf-8") + build_requirements.part(text)

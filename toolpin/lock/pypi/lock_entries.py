@@ -35,6 +35,10 @@ def entries(
     return found
 
 
+def locked_file(project: Project, release: Release, python: str) -> File:
+    return _as_locked(project, _file(project, release, python))
+
+
 def _file(project: Project, release: Release, python: str) -> File:
     if release.wheels:
         return wheel_tags.best(release.wheels, python, project.platform, project.glibc)

@@ -66,6 +66,21 @@ def is_static(folder: Path) -> bool:
     return "name" in project and not set(project.get("dynamic", ())) & set(_PROJECT_KEYS)
 
 
+def setup_requires(folder: Path) -> tuple[str, ...] | None:
+    """That argument of `setup()`, if it is given as a constant."""
+    try:
+        found = (_setup_arguments((folder / "setup.py").read_bytes()) or {}).get("setup_requires")
+    except (OSError, ValueError, SyntaxError):
+        return None
+    return _valid(found) if isinstance(found, str | list | tuple) else None
+
+
+def imports_torch(folder: Path) -> bool:
+    """A script that finds no torch may try to install one, so it must not run without."""
+    script = folder / "setup.py"
+    return script.is_file() and b"import torch" in script.read_bytes().replace(b"from ", b"import ")
+
+
 def _pyproject(folder: Path) -> dict[str, Any]:
     return toml.read(path) if (path := folder / "pyproject.toml").is_file() else {}
 

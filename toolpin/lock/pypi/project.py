@@ -47,6 +47,8 @@ class Terms:
     """Releases that conda has."""
     preferred: Mapping[str, str] = field(default_factory=dict)
     only_wheels: Sequence[str] = ()
+    overrides: Sequence[str] | None = None
+    """In place of the manifest's."""
 
 
 @dataclass(frozen=True)
@@ -117,7 +119,7 @@ class Project:
                 *terms.constraints,
                 *(f"{s.name}=={s.version}" for s in stubs[: len(placed)]),
             ],
-            overrides=overrides,
+            overrides=overrides if terms.overrides is None else terms.overrides,
             indexes={one.name: one.index for one in wanted if one.index},
             stubs=stubs,
             preferred=terms.preferred,

@@ -164,11 +164,7 @@ class SourcePackages:
     def _ask_alone(self, tree: SourceTree) -> Metadata | None:
         """Ask the build backend under toolpin's own Python, which has no torch."""
         uv, variables = self._workspace.uv, clean_env.scrub(os.environ)
-        script = tree.folder / "setup.py"
-        # A script that finds no torch may try to install one.
-        if script.is_file() and b"import torch" in script.read_bytes().replace(
-            b"from ", b"import "
-        ):
+        if metadata.imports_torch(tree.folder):
             return None
         try:
             with target_gpu.unasked(variables) as watched:

@@ -98,7 +98,7 @@ class UserIndexes:
         return self.added(options, filter(self.can_be_shared, found))
 
     def for_builds(self, options: Options) -> dict[str, Any]:
-        """uv's settings for build requirements. Those are not locked, so folders serve too."""
+        """uv's settings for build requirements that are not locked. So folders serve too."""
         found = self.beside(options)
         for one in (one for one in found if one.url and one not in self._announced):
             self._announced.add(one)
