@@ -247,13 +247,15 @@ def test_whatever_the_wheel_has_copied_counts(workspace):
         assert next(workspace.root.glob(f".pixi/envs/*/lib/*/*/{copy}")).read_text() == "# edited"
 
 
-def test_an_editable_package_is_rebuilt_only_for_its_compiled_files(workspace):
+def test_an_editable_package_is_rebuilt_only_for_what_its_build_reads(workspace):
     local = sources.write(workspace.root / "ext", package("nearby") | {"csrc/a.h": ""})
     workspace("add", "--pypi", "--editable", "./ext")
     workspace("install")
     (local / "nearby.py").write_text("print('second')\n")
     assert (workspace.imports("nearby"), workspace.built()) == ("second", ["nearby"])
-    (local / "csrc" / "b.h").write_text("")
+    sources.write(local, {"csrc/b.h": "", "more.py": ""})
+    assert (workspace.imports("nearby"), workspace.built()) == ("second", [])
+    (local / "setup.py").write_text((local / "setup.py").read_text() + "# edited\n")
     assert (workspace.imports("nearby"), workspace.built()) == ("second", ["nearby"])
     workspace.edit("[environments]", '[environments]\ntest = ["toolchain"]')
     for name in ("test", "default", "test"):
@@ -287,6 +289,26 @@ def test_plain_pixi_keeps_what_toolpin_has_built(workspace, pixi, tmp_path):
     variables = os.environ | workspace.variables | {"CONDA_OVERRIDE_CUDA": "99"}
     subprocess.run([pixi, "install", "--frozen"], cwd=workspace.root, env=variables, check=True)
     assert workspace.built() == []
+
+
+def test_a_pack_has_the_very_build_and_all_that_it_has_read(workspace, tmp_path):
+    text = 'os.environ.get("NEARBY_MODE", "") + open("../common/word").read()'
+    work = f'open("nearby.py", "w").write("print(%r)" % ({text}))'
+    sources.write(workspace.root / "ext", package("nearby", work))
+    sources.write(workspace.root, {"common/word": "!"})
+    workspace("add", "--pypi", "./ext")
+    workspace("install", env={"NEARBY_MODE": "fast"})
+    workspace("pack", archive := tmp_path / "all.tar")
+    workspace("unpack", archive, there := tmp_path / "cluster")
+    assert (workspace.imports("nearby", cwd=there), workspace.built()) == ("fast!", ["nearby"])
+    (there / "common/word").write_text("?")
+    done = workspace("run", "python", "-Ic", "import nearby", cwd=there)
+    assert (done.stdout, "NEARBY_MODE" in done.stderr) == ("?\n", True)
+
+    shutil.move(workspace.root / "common", tmp_path / "common")
+    (workspace.root / "common").symlink_to(tmp_path / "common")
+    workspace("build", "nearby", "--rebuild")
+    assert "outside the workspace" in workspace.refuses("pack", "--force", archive)
 
 
 def test_a_pack_and_a_cache_carry_the_wheels(workspace, tmp_path):
