@@ -22,12 +22,12 @@ from toolpin.documents.lockfile.model import Locked
 from toolpin.documents.manifest import known_packages, pypi_requirements, tool_table
 from toolpin.errors import BuildFailed, ToolpinError, did_you_mean
 from toolpin.files import Stamps, stamps
-from toolpin.system import clean_env
+from toolpin.system import clean_env, resources
 from toolpin.system.mutex import Mutex
 from toolpin.system.network.download import sha256_of
 from toolpin.toolchain.pypi.markers import marker_values
 from toolpin.tools.uv import distributions
-from toolpin.workspace import jobs, layout, pypi_files
+from toolpin.workspace import install_record, jobs, layout, pypi_files
 from toolpin.workspace.activation.digests import is_switch
 from toolpin.workspace.environment import Environment
 
@@ -37,8 +37,6 @@ class Outcome:
     failed: dict[str, BuildFailed] = field(default_factory=dict)
     watched: Stamps = field(default_factory=dict)
     """The files that the builds have read, outside the environment."""
-    is_native: bool = False
-    """Whether a package is built for this machine's processor alone."""
 
 
 class SourceInstall:
@@ -92,7 +90,8 @@ class SourceInstall:
                 outcome.watched |= builder.current.watched(last.record.reads) | stamps(
                     last.libraries
                 )
-                outcome.is_native |= names.PROCESSOR in last.record.reads
+                if names.PROCESSOR in last.record.reads:
+                    outcome.watched[install_record.PROCESSOR] = resources.cpu_type()
                 if EDITED in last.record.values.values() and one.name not in outcome.failed:
                     outcome.watched[str(builder.log)] = EDITED
         return outcome

@@ -10,13 +10,16 @@ from pathlib import Path
 from toolpin import __version__, files, limits
 from toolpin.documents.manifest import local_gpus
 from toolpin.files import Stamps, stamps
-from toolpin.system import cuda_toolkit, interpreter
+from toolpin.system import cuda_toolkit, interpreter, resources
 from toolpin.system.interpreter import Observed
 from toolpin.toolchain import paths
 from toolpin.toolchain.arch import parse_archs
 from toolpin.toolchain.model import Attached, Toolchain
 from toolpin.workspace import layout
 from toolpin.workspace.model import Workspace
+
+PROCESSOR = "(processor)"
+"""Among the watched files, if a package is built for this kind of processor alone."""
 
 
 @dataclass(frozen=True)
@@ -74,12 +77,16 @@ def load(workspace: Workspace, environment: str, *, watching: bool = True) -> In
     With `watching`, the files of its local packages must be untouched too.
     """
     found = last(workspace, environment)
-    if not found or (watching and stamps(found.watched) != found.watched):
+    if not found or (watching and _stamps_now(found.watched) != found.watched):
         return None
     with suppress(OSError):
         if found.fingerprint == fingerprint(workspace, sources(workspace), found.prefix):
             return found
     return None
+
+
+def _stamps_now(watched: Stamps) -> Stamps:
+    return stamps(watched) | ({PROCESSOR: resources.cpu_type()} if PROCESSOR in watched else {})
 
 
 def last(workspace: Workspace, environment: str) -> Installation | None:
