@@ -1,6 +1,8 @@
 """Whether libraries load: at a build, at an install, and in `verify`."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 from support import sources
@@ -8,9 +10,15 @@ from support.doctor import Activated
 from support.index import publish, wheel
 from support.server import serve
 
+from toolpin.build import expected_kernels, startup
+from toolpin.build.launcher import events
+
 pytestmark = [pytest.mark.e2e, pytest.mark.xdist_group("pypi")]
 
 USES = "void g(void); void f(void) { g(); }"
+SETUP = """from setuptools import setup
+setup(name="{0}", version="1.0", packages=["{0}"], package_data={{"": ["*.so*"]}})
+"""
 
 
 @pytest.fixture(scope="module")
@@ -90,3 +98,57 @@ def test_a_wheel_fails_only_if_none_of_its_modules_loads(workspace):
     workspace("remove", "newer")
     sources.set_entry(workspace, "older", 'skip-libraries = ["libcudart.so.*"]')
     workspace("install", "--locked")
+
+
+def test_every_library_of_a_build_loads_inside_the_environment(workspace, library, tmp_path):
+    (outside := tmp_path / "system").mkdir()
+    (outside / "libfar.so.1").write_bytes(provider := library("void g(void) {}"))
+    packages = {
+        "undefined": {"_C.so": library("void forgotten(); void f() { forgotten(); }")},
+        "leaking": {"_C.so": library(needs="libfar.so.1", flags=[f"-Wl,-rpath,{outside}"])},
+        "whole": {
+            "_C.so": library(needs="libnear.so.1", flags=["-Wl,-rpath,$ORIGIN"]),
+            "libnear.so.1": provider,
+            "python.so": library("int Py_IsInitialized(); int f() { return Py_IsInitialized(); }"),
+            "driver.so": library("int cuInit(int); int f() { return cuInit(0); }"),
+        },
+    }
+    for name, libraries in packages.items():
+        project = f'[project]\nname = "{name}"\nversion = "1.0"\n'
+        files = {"setup.py": SETUP.format(name), "pyproject.toml": project}
+        folder = sources.write(workspace.root / name, files | {f"{name}/__init__.py": ""})
+        for file, data in libraries.items():
+            (folder / name / file).write_bytes(data)
+    workspace("add", *(f"./{name}" for name in packages))
+    said = workspace.refuses("install")
+    assert "`undefined/_C.so` needs a symbol that no library defines forgotten" in said
+    assert "`leaking/_C.so` needs `libfar.so.1`, which is not in this environment" in said
+    assert said.count("did not build") == 2
+    assert workspace.loads("whole/_C.so")
+
+    workspace("remove", "undefined")
+    sources.set_entry(workspace, "leaking", 'skip-libraries = ["libfar.so.*"]')
+    workspace("install")
+    assert workspace.loads("leaking/_C.so")
+    # A wheel that is installed already, or comes from the store, is judged all the same.
+    sources.set_entry(workspace, "leaking", "")
+    assert "`leaking/_C.so` needs `libfar.so.1`" in workspace.refuses("install")
+
+
+@pytest.mark.parametrize(
+    ("script", "files", "shipped", "expected"),
+    [
+        ("import torch.utils.cpp_extension", ["third_party/k.cu"], False, True),
+        ("import torch.utils.cpp_extension", ["k.cu"], True, False),
+        ("import torch.utils.cpp_extension", ["tests/k.cu", "a/setup.py", "a/k.cu"], False, False),
+        ("import torch  # CUDAExtension", ["k.cu"], False, False),
+    ],
+)
+def test_kernels_by_build_by_what_a_build_did(tmp_path, script, files, shipped, expected):
+    source = sources.write(tmp_path / "source", dict.fromkeys(files, ""))
+    sources.write(tmp_path, {"torch/utils/cpp_extension.py": ""})
+    variables = startup.variables({}) | {events.VARIABLE: (log := f"{tmp_path}/events")}
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=variables, check=True)
+    made = [source / name for name in files if shipped]
+    used_torch = expected_kernels.has_used_torch(log)
+    assert expected_kernels.by_build(source, made, [], used_torch) == expected

@@ -137,17 +137,26 @@ def test_what_is_not_proved_is_not_installed(workspace):
     broken, stale = (package(workspace.root / name) for name in ("broken", "stale"))
     (broken / "twice.cu").write_text("#include <absent.h>\n")
     (stale / "gone.cpp").write_text("namespace c10 { void gone(); }\nvoid f() { c10::gone(); }\n")
-    workspace.add("./silent", "./other", "./broken", "./stale")
+    # No library at all, no `CUDAExtension` in its `setup.py`, and a vendored kernel.
+    files = {
+        "setup.py": "import common, setuptools\nsetuptools.setup(py_modules=[])\n",
+        "common.py": "from torch.utils.cpp_extension import CUDAExtension\n",
+        "pyproject.toml": '[project]\nname = "gated"\nversion = "1.0"\n',
+        "third_party/twice.cu": KERNEL.format(name="twice"),
+    }
+    sources.write(workspace.root / "gated", files)
+    workspace.add("./silent", "./other", "./broken", "./stale", "./gated")
     sources.set_entry(workspace, "other", "launcher = false")
     done = workspace("install", check=False)
     said = " ".join(done.stderr.split())
     assert done.returncode == 1
     assert "`silent` did not build it was built without its CUDA code" in said
+    assert "`gated` did not build it was built without its CUDA code" in said
     assert "it has code for 8.0, and none that runs on 9.0" in said
-    assert "needs `c10::gone()`, which the locked torch lacks" in said
+    assert "and its libraries lack c10::gone()" in said
     assert re.search(r"`broken` did not build \S+ fatal error: absent.h: No such file", said)
     report = json.loads(workspace("doctor", "--quick", "--json", check=False).stdout)
-    assert [one["cause"] for one in report["findings"]].count("extension-not-built") == 4
+    assert [one["cause"] for one in report["findings"]].count("extension-not-built") == 5
 
 
 def test_ptx_is_proof_only_for_a_driver_that_runs_it(workspace):

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from toolpin import console, files
-from toolpin.build import store, target_gpu, wheel_file
+from toolpin.build import expected_kernels, store, target_gpu, wheel_file
 from toolpin.build.inputs import names
 from toolpin.build.inputs.current import Current
 from toolpin.build.inputs.recording import Recording
@@ -111,11 +111,12 @@ class Builder:
                 why = failure.first_error(error.output)
                 raise failure.failed(package.name, why, self.log, error.output, hint) from error
             reports = Report.received(scratch)
+            used_torch = expected_kernels.has_used_torch(variables[events.VARIABLE])
             is_launcher_on = stand_ins.keys() >= variables.keys() & {"CC", "CXX"} and entry.launcher
             recording.stop(self.work, scratch, is_launcher_on=is_launcher_on)
         self._tell(reports, time.time() - started)
         in_place = editable.libraries(package, started)
-        built = self._finished(wheel, found, len(reports), in_place)
+        built = self._finished(wheel, source, len(reports), in_place, used_torch)
         reads = sorted({*built.record.reads, *recording.reads(in_place), *chosen})
         earlier, self.current = self.current, self._look()
         values = recording.values(reads, earlier, self.current)
@@ -179,7 +180,9 @@ class Builder:
             if not (self._environment.paths.compilers / "bin" / "ccache").exists():
                 console.note("after `toolpin add ccache`, a build reuses the files of earlier ones")
 
-    def _finished(self, wheel: Path, found: Script, compiled: int, in_place: list[Path]) -> Built:
+    def _finished(
+        self, wheel: Path, source: Path, compiled: int, in_place: list[Path], used_torch: bool
+    ) -> Built:
         """The wheel, made independent of this workspace and proved."""
         environment, package, root = self._environment, self._package, self.work / "unpacked"
         members = relocation.unpack(wheel, root)
@@ -188,16 +191,20 @@ class Builder:
             editable.add_finder(root, environment, package.name, copies)
         if [path for path in members if relocation.make_relative(path, *places)] or copies:
             wheel_file.pack(root, wheel)
-        root = package.folder if package.folder and package.is_editable else root
-        code = proof.device_code(environment, made := [*members, *in_place])
-        if fault := proof.fault(environment, package, found, wheel, made, code):
-            raise failure.unproved(package.name, fault, self.log)
+        built = proof.libraries(environment, members, root)
+        built |= proof.libraries(environment, in_place, source, in_place=True)
+        code = proof.device_code(environment, built)
+        if (needs_code := expected_kernels.by_entry(package.entry, package.version)) is None:
+            needs_code = expected_kernels.by_build(source, members, built.values(), used_torch)
+        fault = proof.identity_fault(wheel, package.name, None if package.git else package.version)
+        if fault := fault or proof.fault(environment, package.name, built, code, needs_code):
+            raise failure.failed(package.name, fault.text, self.log, hint=fault.hint)
         reads = (
             [names.PTX] if code and proof.without_native_code(self._toolchain.archs, code) else []
         )
         is_listed = package.entry.covers(package.version) and self._toolchain.nvcc
         listed = [*package.entry.modules] if is_listed else []
-        modules = listed or proof.modules(in_place if package.is_editable else members, root)
+        modules = listed or proof.modules(built)
         archs = [*map(str, merge_archs(code))]
         record = store.Record(wheel.name, sha256_of(wheel), reads, {}, modules, compiled, archs)
         return Built(record, wheel, copies)
