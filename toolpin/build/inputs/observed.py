@@ -18,7 +18,7 @@ from toolpin.build.packages.package import SourcePackage
 from toolpin.tools.uv import distributions
 from toolpin.workspace.environment import Environment
 
-_SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/", "/usr/share/", "/usr/lib/os-release")
+_SYSTEM = ("/proc/", "/sys/", "/etc/", "/usr/share/", "/usr/lib/os-release")
 _IS_NOISE = re.compile(
     r"/(\.git|__pycache__|[^/]*\.egg-info)(/|$)|\.dist-info/entry_points\.txt$|/python\d+\.zip"
     r"|/pyproject_hooks/_in_process"
@@ -51,7 +51,7 @@ class Observer:
         self._places, self._real = names.Places(environment, package), cache(os.path.realpath)
         self._prefix = f"{self._places.prefix}/"
         ours = (work, scratch, Path(toolpin.__file__).parent, environment.toolchain.nvcc_folder)
-        self._ignored = (*_SYSTEM, *(f"{os.path.realpath(one)}/" for one in ours if one))
+        self._ignored = tuple(f"{os.path.realpath(one)}/" for one in ours if one)
         roots = (self._places.base, environment.workspace.root.resolve(), self._places.prefix)
         self._near = tuple(f"{one}/" for one in roots)
         self._relevant = cache(self._if_relevant)
@@ -96,6 +96,8 @@ class Observer:
         if real.startswith(self._prefix) and os.path.islink(real):
             real = os.path.realpath(real)
         if f"{real}/".startswith(self._ignored) or _IS_NOISE(real) or real == self._places.prefix:
+            return None
+        if real.startswith(_SYSTEM) and not f"{real}/".startswith(self._near):
             return None
         # A link in the package stays in the path, since it may come to lead elsewhere.
         is_own = given.startswith(self._near[0]) and not re.search(r"/\.(\.|pixi)(/|$)", given)
