@@ -176,5 +176,4 @@ def test_locking_and_building_follow_the_target(with_python, machine, tmp_path):
         assert "hopper" not in (project.root / "pixi.lock").read_text()
         assert seen() == "8.0\n"
         sources.set_entry(project, "asker", "target-gpu = false")
-        project("build", "asker", "--rebuild")
         assert seen() == OWN
