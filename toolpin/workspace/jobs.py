@@ -35,8 +35,8 @@ class InUse(ToolpinError):
         self.packages = console.first_few([f"`{name}`" for name in sorted({*names})])
         super().__init__(
             f"this would remove or replace {self.packages} under a running job: {self.jobs}",
-            hint=f"run the command with `{VARIABLE}=wait` to go on when the job has ended,\n"
-            f"or with `{VARIABLE}=replace` to go on now, which can crash the job",
+            hint=f"run the command with `{VARIABLE}=wait` to wait for its end,\n"
+            f"or with `{VARIABLE}=replace` to go on now, which can crash it",
         )
 
     def keep_if_chosen(self) -> None:
