@@ -167,8 +167,9 @@ def test_wheels_and_source_packages_stay_under_any_python(with_python, start, tm
         project("install")
         python = project.root / ".pixi/envs/default/bin/python"
         job = start(python, "-Ic", "print(flush=True); input(); import ops")
-        project("add", "--pypi", "./ops", "plain==1.0")
-        project("install")
+        for added in (["./ops"], ["--pypi", "plain==1.0"], ["left-pad"]):
+            project("add", *added)
+            project("install")
 
         ops.write_text("typo")
         assert f"`ops` under a running job: process {job.pid}" in project.refuses("run", "true")
