@@ -249,12 +249,12 @@ def test_a_stored_token_installs_and_a_build_uses_the_users_index(with_python, p
     url = f"{index('files', source).url}/ext/{source.name}"
     project = with_python(public)
     project.edit(f'index-url = "{public.url}"', "")
-    project("add", "--pypi", f"ext @ {url}")
+    project("add", "--pypi", f"ext @ {url}", env=(shell := {"UV_INDEX": with_login(own)}))
+    assert f"file: {own.url}/ours/" in project.lock.read_text()
     for path in (project.manifest, project.lock):
         path.write_text(path.read_text().replace(url, f"{url}?token={TOKEN}"))
     before = project.files()
-    said = project("install", "--locked", env={"UV_INDEX": with_login(own)}).stderr
-    assert "UV_INDEX" in said
+    project("install", "--locked", env=shell)
     project("run", "python", "-c", "import ext")
     assert project.files() == before
     assert TOKEN not in project.refuses("export", "dockerfile")

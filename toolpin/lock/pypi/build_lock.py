@@ -100,7 +100,7 @@ class _Package:
         stated = build_needs.stated(folder) if folder else build.stated
         touched = [*build.environment, *(one.name for one in build.tools)]
         return (
-            (build.source, build.added) == (self._source, self._added)
+            build.added == self._added
             and self._unmet(stated) == self._unmet(build.stated)
             and build.environment == self._beside(touched)
         )
@@ -109,7 +109,8 @@ class _Package:
         tools = earlier.tools if earlier else ()
         held = {one.name: one.version for one in tools if not frees(self.place[0], one.name)}
         is_freed = len(held) < len(tools) or frees(self.place[0], self.package.name)
-        if earlier and not is_freed and self.is_served_by(earlier):
+        is_same = earlier and earlier.source == self._source and self.is_served_by(earlier)
+        if earlier and is_same and not is_freed:
             return earlier
         try:
             return self._new(held)
