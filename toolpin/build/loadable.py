@@ -10,6 +10,7 @@ from packaging.utils import canonicalize_name
 
 from toolpin.documents.manifest import known_packages, tool_table
 from toolpin.documents.manifest.known_packages import Extension
+from toolpin.system import cuda_toolkit
 from toolpin.system.loading import inventory, verdict
 from toolpin.system.loading.inventory import Installed
 from toolpin.system.loading.loader import Loader
@@ -77,8 +78,8 @@ class Loadable:
         if environment.toolchain.attached:
             return [Path(os.sep)]
         folders = [environment.prefix, environment.workspace.root, *{Path(f.site) for f in files}]
-        if environment.toolchain.nvcc_folder and (home := environment.paths.cuda_home):
-            folders.append((home / "bin" / "nvcc").resolve().parents[1])
+        if (toolkit := environment.toolchain.nvcc_folder) and (home := environment.paths.cuda_home):
+            folders += [Path(cuda_toolkit.folder_here(toolkit)), home / "lib64"]
         return [one.resolve() for one in folders]
 
     def hint(self, name: str, fault: Fault) -> str:
@@ -92,6 +93,8 @@ class Loadable:
             step = f"`{init} --cuda {fault.cuda}` locks a torch for its CUDA"
         elif fault.lacking and fault.cause != "torch-abi-mismatch":
             step = f"add the conda package that has `{fault.lacking}` with `toolpin add{flag}`"
+        elif name in self._sources and fault.cause == "torch-abi-mismatch":
+            step = f"take a source of `{name}` that was written for torch {toolchain.torch}"
         elif name in self._sources:
             step = f"link it with the code that it lacks, then run `toolpin install{flag}`"
         else:

@@ -4,7 +4,6 @@ import re
 from pathlib import Path
 
 from toolpin import console
-from toolpin.build.packages.proof import NO_DEVICE_CODE
 from toolpin.build.startup._toolpin_gpu import USE
 from toolpin.errors import BuildFailed, ToolpinError
 
@@ -31,14 +30,6 @@ def failed(
 ) -> BuildFailed:
     lines = [f"`{name}` did not build", why, *([f"the whole log: {log}"] if log.exists() else [])]
     return BuildFailed("\n  ".join(lines), output=output, hint=hint)
-
-
-def unproved(name: str, fault: str, log: Path) -> BuildFailed:
-    hint = (
-        f"set its switch for CUDA in `env` of `[tool.toolpin.extensions.{name}]`, or accept this "
-        "with `device-code = false` there"
-    )
-    return failed(name, fault, log, hint=hint if fault == NO_DEVICE_CODE else None)
 
 
 def of(name: str, error: ToolpinError) -> BuildFailed:

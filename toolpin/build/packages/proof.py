@@ -19,7 +19,6 @@ from toolpin.toolchain import facts
 from toolpin.toolchain.arch import Arch, arch_list, merge_archs
 from toolpin.workspace.environment import Environment
 
-NO_DEVICE_CODE = "it was built without its CUDA code"
 Libraries = Mapping[Path, Installed]
 """By where each is, or will be, installed."""
 
@@ -59,7 +58,7 @@ def fault(
             f"set its switch for CUDA in `env` of `[tool.toolpin.extensions.{name}]`, or accept "
             "this with `device-code = false` there"
         )
-        return Fault(NO_DEVICE_CODE, hint) if needs_code else None
+        return Fault("it was built without its CUDA code", hint) if needs_code else None
     target = environment.toolchain.archs
     if lacking := [gpu for gpu in target if not any(one.runs_on(gpu) for one in code)]:
         has = arch_list(merge_archs(code))

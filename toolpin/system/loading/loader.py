@@ -63,8 +63,10 @@ class Loader:
         return not self.loaded or library.machine == self.loaded[0].machine
 
     def find(self, name: str, user: Library) -> Library | None:
-        if name in self._by_name:
-            return self._by_name[name]
+        return self.in_process(name) or self.search(name, user)
+
+    def search(self, name: str, user: Library) -> Library | None:
+        """What `user` would get if no library of this name were loaded yet."""
         if (name, user) not in self._found:
             found = filter(None, map(self.read, self._candidates(name, user)))
             self._found[name, user] = next(filter(self.fits, found), None)

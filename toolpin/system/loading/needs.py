@@ -135,8 +135,9 @@ class Needs:
     def _find(
         self, name: str, user: Library, first: Library, inside: Sequence[Path]
     ) -> Library | None:
-        # The loader also searches the first library's path for indirect dependencies.
-        for found in (self.loader.find(name, user), self.loader.find(name, first)):
+        # The loader also searches the first library's path for indirect dependencies. That path
+        # counts too where torch happens to have loaded the system's copy.
+        for found in (self.loader.find(name, user), self.loader.search(name, first)):
             is_allowed = not inside or _OF_GLIBC(name)
             if found and (is_allowed or any(map(Path(found.path).is_relative_to, inside))):
                 return found
