@@ -43,6 +43,11 @@ def links(arguments: Sequence[str]) -> bool:
     return bool(has_input) and _NO_LINK.isdisjoint(arguments)
 
 
+def is_native(arguments: Sequence[str]) -> bool:
+    """Whether the code is for this machine's processor alone."""
+    return any(re.search(r"-m(arch|cpu|tune)=native", one) for one in arguments)
+
+
 def _has_objects(arguments: Sequence[str]) -> bool:
     return any(one.endswith((".o", ".a")) for one in arguments)
 

@@ -17,6 +17,7 @@ from toolpin.build.launcher import depfile, events, flags, search, standing
 from toolpin.build.launcher.option_files import OptionFiles
 from toolpin.build.launcher.settings import Report, Settings
 from toolpin.build.launcher.slots import Slots
+from toolpin.system import resources
 from toolpin.toolchain.arch import parse_archs
 
 _KILLED = re.compile(
@@ -100,7 +101,7 @@ def _tell(
         ("write", written),
     ):
         events.tell(settings.events, kind, started, (os.path.join(here, one) for one in paths))
-    if any(re.search(r"-m(arch|cpu|tune)=native", one) for one in arguments):
+    if flags.is_native(arguments):
         events.tell(settings.events, "processor", started)
 
 
@@ -148,6 +149,8 @@ class _Compile:
         own = own or {"CCACHE_CONFIGPATH": self._users_settings(ccache)}
         self._variables |= self._settings.ccache_variables | own
         self._variables["CCACHE_STATSLOG"] = f"{self._own}.stats"
+        if flags.is_native(self._arguments):
+            self._variables["CCACHE_COMPILERCHECK"] += resources.cpu_type()
         asking = [ccache, "--get-config", "prefix_command"]
         theirs = os.fsdecode(subprocess.check_output(asking, env=self._variables))
         self._variables["CCACHE_PREFIX"] = f"{self._settings.marker} {theirs}".strip()
