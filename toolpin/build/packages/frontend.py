@@ -9,7 +9,7 @@ import subprocess
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ import build
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from toolpin import files
 from toolpin.build.packages.locked_tools import LockedTools, unmet
 from toolpin.errors import BuildFailed, ToolpinError
 from toolpin.system import process
@@ -71,6 +72,7 @@ class Frontend:
 
     def metadata(self, also: Iterable[str] = ()) -> Path:
         """The package's `.dist-info`. `also` are build requirements that it does not declare."""
+        self._only_ask()
         with self._reported():
             self._prepare("wheel", also, {})
             return Path(self._builder.metadata_path(self._work / "metadata"))
@@ -86,11 +88,19 @@ class Frontend:
     ) -> set[str]:
         """The requirements that the backend names when it is asked."""
         kind: Any = "editable" if editable else "wheel"
+        self._only_ask()
         with self._reported():
             self._resolve([*self._builder.build_system_requires, *also])
             return {
                 str(Requirement(r)) for r in self._builder.get_requires_for_build(kind, settings)
             }
+
+    def _only_ask(self) -> None:
+        """An `.egg-info` left in the source would pass for its answer beside any toolchain."""
+        config = self._work / "setuptools.cfg"
+        files.write(config, f"[egg_info]\negg_base = {self._work}\n")
+        variables = {**self._interpreter.variables, "DIST_EXTRA_CONFIG": str(config)}
+        self._interpreter = replace(self._interpreter, variables=variables)
 
     def _prepare(self, kind: Any, also: Iterable[str], settings: Mapping[str, Any]) -> None:
         interpreter, tools = self._interpreter, self._interpreter.tools

@@ -182,10 +182,6 @@ class SourcePackages:
 
     def _ask(self, tree: SourceTree, interpreter: Interpreter, also: list[str]) -> Metadata:
         with tempfile.TemporaryDirectory() as name, console.progress(f"Reading {tree.name}"):
-            # An `.egg-info` left in the source would pass for its answer beside any toolchain.
-            files.write(config := Path(name, "setuptools.cfg"), f"[egg_info]\negg_base = {name}\n")
-            variables = {**interpreter.variables, "DIST_EXTRA_CONFIG": str(config)}
-            interpreter = replace(interpreter, variables=variables)
             try:
                 frontend = Frontend(tree.folder, interpreter, Path(name), Path(name, "log"))
                 return metadata.of_info(frontend.metadata(also))
