@@ -36,10 +36,6 @@ class Script:
     def may_download_a_wheel(self) -> bool:
         return bool(re.search(r"\.whl\b", self._text) and re.search(r"urllib|requests", self._text))
 
-    @property
-    def has_cuda_extension(self) -> bool:
-        return "CUDAExtension" in self._text and any(one.suffix == ".cu" for one in self.sources)
-
     @cached_property
     def sources(self) -> list[Path]:
         """The files that it is likely to compile."""
