@@ -97,7 +97,7 @@ def test_a_failed_package_blocks_nothing_else(workspace):
 
     assert "`build-requires` in `[tool.toolpin.extensions.forgetful]`" in said
     sources.set_entry(workspace, "forgetful", 'build-requires = ["helper"]')
-    workspace("install", "--locked")
+    workspace("install")
     assert workspace.imports("forgetful") == "first"
     sources.set_entry(workspace, "forgetful", "")
     workspace.refuses("install")
