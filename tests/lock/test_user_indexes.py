@@ -251,6 +251,7 @@ def test_a_stored_token_installs_and_a_build_uses_the_users_index(with_python, p
     project.edit(f'index-url = "{public.url}"', "")
     project("add", "--pypi", f"ext @ {url}", env=(shell := {"UV_INDEX": with_login(own)}))
     assert f"file: {own.url}/ours/" in project.lock.read_text()
+    assert f'extra-index-urls = ["{own.url}"]' in project.manifest.read_text()
     for path in (project.manifest, project.lock):
         path.write_text(path.read_text().replace(url, f"{url}?token={TOKEN}"))
     before = project.files()

@@ -20,7 +20,7 @@ from toolpin.documents.manifest.specs import Entry, build_requirements, public_s
 from toolpin.errors import ToolpinError
 from toolpin.lock import clashes, extensions
 from toolpin.lock.choose.constraints import resolver_for
-from toolpin.lock.pypi import torch_index
+from toolpin.lock.pypi import indexes, torch_index
 from toolpin.lock.pypi.project import Misnamed, Project
 from toolpin.lock.pypi.pypi_lock import NeedsCondaBound
 from toolpin.lock.relock import Update, lock_for, with_build_requirements
@@ -62,7 +62,10 @@ def solve(workspace: Workspace, manifest: Draft, update: Update | None = None) -
             require_valid(manifest, lock)
             clashes.require_loadable(workspace, manifest, lock)
             extensions.require_floors(workspace, manifest, lock)
-            return with_build_requirements(workspace, manifest, lock, update)
+            lock = with_build_requirements(workspace, manifest, lock, update)
+            indexes.record_for_builds(workspace, manifest, lock)
+        if manifest.text == before:
+            return lock
     raise ToolpinError(
         "the conda packages and the PyPI packages do not settle on versions that both accept",
         hint="take the packages named above from one side only",

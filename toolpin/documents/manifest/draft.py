@@ -31,6 +31,8 @@ class Draft(Manifest):
         """The original text, from the first edit on, and then each table that was appended."""
         self._tables: dict[Keys, list[Any]] = {}
         """The tables of those documents. TOML lets one table be written in several places."""
+        self.indexes_of_builds: list[Any] = []
+        """Those that were added for build requirements, which locking must not drop as unused."""
 
     @property
     def text(self) -> str:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from toolpin import console, credentials
+from toolpin.documents.lockfile.model import Lock
 from toolpin.documents.lockfile.pypi_entries import PypiEntries
 from toolpin.documents.manifest import dependencies, pypi_requirements
 from toolpin.documents.manifest.draft import Draft
@@ -42,7 +43,7 @@ def start(workspace: Workspace, draft: Draft) -> None:
 def record(workspace: Workspace, draft: Draft, entries: PypiEntries) -> None:
     """Add the user's indexes that `entries` need, and drop the new ones that they do not."""
     own, unsaved = workspace.user_indexes, _unsaved(workspace, draft)
-    used: list[Any] = []
+    used = [*draft.indexes_of_builds]
     for name in pypi_requirements.environments_using(draft):
         options = _options(draft, name)
         offered = [*filter(own.can_be_shared, own.beside(options))]
@@ -55,6 +56,19 @@ def record(workspace: Workspace, draft: Draft, entries: PypiEntries) -> None:
         _drop(draft, key, [entry])
         shown = entry if isinstance(entry, str) else next(iter(entry.values()))
         console.say(f"Dropped `{shown}`: nothing is taken from it")
+
+
+def record_for_builds(workspace: Workspace, draft: Draft, lock: Lock) -> None:
+    """Add the user's indexes that build requirements come from."""
+    own = workspace.user_indexes
+    for (name, _), builds in lock.builds.items():
+        taken = {one.name: one.location.file_name for b in builds.values() for one in b.tools}
+        options = _options(draft, name)
+        if taken and (offered := [*filter(own.can_be_shared, own.beside(options))]):
+            used = [*_used(workspace, own.added(options, offered), taken)]
+            for index in (one for one in offered if own.written(one) in used):
+                draft.indexes_of_builds.append(own.written(index))
+                _write(workspace, draft, name, index)
 
 
 def _options(manifest: Manifest, environment: str) -> Options:
