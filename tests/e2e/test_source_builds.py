@@ -377,7 +377,8 @@ def test_a_colleague_compiles_nothing(workspace, fresh, redis, tmp_path):
 
     def elsewhere(name):
         """An install with empty local caches."""
-        (other.root / "shared" / f"{name}.h").touch()
+        with (other.root / "shared" / "setup.py").open("a") as script:
+            script.write(f"# {uuid.uuid4()}\n")
         variables = {"CCACHE_DIR": tmp_path / name, "CCACHE_REMOTE_STORAGE": redis.url}
         return other.said("install", env=variables)
 

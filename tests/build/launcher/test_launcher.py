@@ -102,6 +102,17 @@ def test_a_response_file_of_gxx_is_read_and_a_bad_one_is_left_to_it(shell, tmp_p
     assert "too many @-files" in said
 
 
+@pytest.mark.parametrize(("meanwhile", "is_kept"), [("ln a.h link", True), ("mv new.h a.h", False)])
+def test_ccache_keeps_a_compile_unless_a_header_changes_under_it(
+    shell, tmp_path, meanwhile, is_kept
+):
+    script = f'#!/bin/sh\n"$@" && sleep 0.1 && {meanwhile}\n'
+    files = {"a.c": '#include "a.h"\n', "a.h": "int a;\n", "new.h": "int b;\n", "wrapper": script}
+    sources.write(tmp_path, files)
+    shell("chmod +x wrapper; CCACHE_PREFIX=$PWD/wrapper $CC -c a.c; $CC -c a.c")
+    assert Report.received(str(tmp_path / "scratch"))[-1].is_cached == is_kept
+
+
 @pytest.mark.parametrize("place", [".", "home/.ccache", "home/.config/ccache"])
 def test_each_of_ccaches_own_settings_files_applies(shell, tmp_path, place):
     (tmp_path / "a.c").write_text("int a;\n")

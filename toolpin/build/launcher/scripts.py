@@ -70,7 +70,8 @@ def ccache_variables(
         "CCACHE_COMPILERCHECK": f"string:{toolchain_key}",
         # nvcc's preprocessor shows only the device's side of a file, so it cannot tell an edit.
         "CCACHE_DEPEND": "1",
-        "CCACHE_SLOPPINESS": "locale",
+        # A package's file gets a new `ctime` whenever another environment links to it.
+        "CCACHE_SLOPPINESS": "locale,include_file_ctime",
         **({"CCACHE_RECACHE": "1"} if anew else {}),
     }
     return ours | {"CCACHE_DIR": variables.get("CCACHE_DIR", str(folders.cache() / "ccache"))}

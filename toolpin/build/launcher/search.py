@@ -10,6 +10,7 @@ import os
 import re
 import subprocess
 import sys
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
@@ -41,6 +42,8 @@ class Search:
         self.places: set[str] = set()
         """Each header that was looked for, up to the first part of its path that is missing."""
         self.embedded: set[str] = set()
+        self.editable: list[str] = []
+        """The files that it has read, but for the environment's."""
         self._found: set[str] = set()
         included, tested = set[str](), set[str]()
         for path in (f"{real(folder)}/{name}" for folder, name in map(os.path.split, read)):
@@ -59,6 +62,8 @@ class Search:
     def _scan(self, path: str, folders: list[str]) -> Iterator[str]:
         """The headers that the file asks about."""
         text = _content(path)
+        if text and not path.startswith(f"{self._prefix}/") and os.stat(path).st_nlink == 1:
+            self.editable.append(path)
         if not self._is_packaged(path):
             for name in map(os.fsdecode, _QUOTED.findall(text)):
                 self._look(os.path.basename(path), os.path.dirname(path), name)
@@ -112,8 +117,10 @@ def libraries(arguments: Sequence[str]) -> list[str]:
 
 
 def compile_and_mark(prefix: str, *command: str) -> int:
-    """ccache runs the compiler through this."""
+    """ccache runs the compiler through this. A file that changes meanwhile spoils the mark."""
+    started = time.time_ns()
     if not (code := subprocess.call(command)):
         found = Search(command, os.environ, listed_in(os.environ[LISTING_VARIABLE]), prefix)
-        sys.stderr.buffer.write(b"toolpin-headers %s\n" % found.digest)
+        is_edited = any(os.stat(one).st_ctime_ns >= started for one in found.editable)
+        sys.stderr.buffer.write(b"toolpin-headers %s\n" % (b"none" if is_edited else found.digest))
     return code if code >= 0 else 128 - code
