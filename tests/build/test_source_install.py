@@ -100,6 +100,7 @@ def test_a_failed_package_blocks_nothing_else(workspace):
     workspace("install")
     assert workspace.imports("forgetful") == "first"
     sources.set_entry(workspace, "forgetful", "")
+    workspace("lock")
     workspace.refuses("install")
     assert workspace("run", "python", "-c", "import forgetful", check=False).returncode == 1
     workspace("remove", "forgetful", "fine")

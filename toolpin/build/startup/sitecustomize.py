@@ -19,7 +19,8 @@ def _run_the_hidden_one() -> None:
         spec.loader.exec_module(importlib.util.module_from_spec(spec))
 
 
-for _variable, _module in _MODULES.items():
-    if os.environ.get(_variable) and sys.hexversion >= 0x03070000:  # Not a system's old Python.
-        importlib.import_module(_module).start(os.environ[_variable])
-_run_the_hidden_one()
+if __name__ == "sitecustomize":
+    for _variable, _module in _MODULES.items():
+        if os.environ.get(_variable) and sys.hexversion >= 0x03070000:  # Not a system's old Python.
+            importlib.import_module(_module).start(os.environ[_variable])
+    _run_the_hidden_one()
