@@ -27,7 +27,7 @@ from toolpin.system.mutex import Mutex
 from toolpin.system.network.download import sha256_of
 from toolpin.toolchain.pypi.markers import marker_values
 from toolpin.tools.uv import distributions
-from toolpin.workspace import install_record, jobs, layout, pypi_files
+from toolpin.workspace import jobs, layout, pypi_files
 from toolpin.workspace.activation.digests import is_switch
 from toolpin.workspace.environment import Environment
 
@@ -91,14 +91,10 @@ class SourceInstall:
                     last.libraries
                 )
                 if names.PROCESSOR in last.record.reads:
-                    outcome.watched[install_record.PROCESSOR] = resources.cpu_type()
+                    outcome.watched[names.PROCESSOR] = resources.cpu_type()
                 if EDITED in last.record.values.values() and one.name not in outcome.failed:
                     outcome.watched[str(builder.log)] = EDITED
         return outcome
-
-    def unchanged(self) -> bool:
-        """Whether every package is installed as it would be built now. Nothing is written."""
-        return not self.due()
 
     def due(self) -> list[str]:
         """The packages that an install would add or replace. Nothing is written."""

@@ -86,7 +86,7 @@ def _merely_touched(
 
     variables = activate(workspace.manifest_path, name, found, os.environ)
     environment = Environment(workspace, name, found, variables)
-    return found if SourceInstall.of(environment, offline=True).unchanged() else None
+    return None if SourceInstall.of(environment, offline=True).due() else found
 
 
 def report_failed(

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 
 from toolpin.build.packages.package import SourcePackage
+from toolpin.workspace import install_record
 from toolpin.workspace.environment import Environment
 
 FILE = "(file)"
@@ -17,7 +18,7 @@ LISTING = "(listing)"
 OUTPUT = "(output)"
 """No input: the build writes it, so it counts in no listing."""
 CONDA, PYPI = "(conda)", "(pypi)"
-GIT, PROCESSOR = "(git)", "(processor)"
+GIT, PROCESSOR = "(git)", install_record.PROCESSOR
 PTX = "(ptx)"
 """Of a wheel that has passed the proof only because the target's driver runs PTX."""
 IN_PREFIX = "$CONDA_PREFIX/"

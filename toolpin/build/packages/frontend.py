@@ -62,14 +62,6 @@ class Frontend:
         with self._reported():
             self._builder = build.ProjectBuilder(source, str(interpreter.python), self._run)
 
-    @property
-    def declared(self) -> set[str]:
-        """The names in the package's `[build-system]`."""
-        with self._reported():
-            return {
-                canonicalize_name(Requirement(r).name) for r in self._builder.build_system_requires
-            }
-
     def metadata(self, also: Iterable[str] = ()) -> Path:
         """The package's `.dist-info`. `also` are build requirements that it does not declare."""
         self._only_ask()
