@@ -50,6 +50,7 @@ def outer_environment(no_gpu, tmp_path_factory):
     # The other worker has the other core, and OpenMP's threads would spin while they wait for it.
     kept |= {"PATH": no_gpu, "OMP_NUM_THREADS": "1"}
     kept["XDG_DATA_HOME"] = str(tmp_path_factory.mktemp("data"))
+    kept["TMPDIR"] = str(tmp_path_factory.mktemp("tmp"))  # So each worker has its own job slots.
     kept["GIT_ALLOW_PROTOCOL"] = "file:http"  # So no test can fetch a public repository.
     # No test asks PyTorch's own index. Those that need one serve it themselves.
     return kept | {"TOOLPIN_TORCH_INDEX": tmp_path_factory.mktemp("no-torch-index").as_uri()}

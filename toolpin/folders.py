@@ -1,6 +1,9 @@
 """Where the user's caches and data are."""
 
 import os
+import stat
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -25,6 +28,15 @@ def for_wheels() -> Path:
 
 def is_for_exec(root: Path) -> bool:
     return root.parent.resolve() == for_exec().resolve()
+
+
+def private() -> Path:
+    """A temporary folder that all of this user's processes on this machine share."""
+    folder = Path(tempfile.gettempdir(), f"toolpin-{os.getuid()}")
+    with suppress(FileExistsError):
+        folder.mkdir(mode=0o700)
+    is_ours = (found := folder.lstat()).st_uid == os.getuid() and stat.S_ISDIR(found.st_mode)
+    return folder if is_ours else Path(tempfile.mkdtemp(prefix="toolpin-"))
 
 
 def data_home() -> Path:

@@ -101,7 +101,7 @@ def shell_hook_command(
     from toolpin.workspace.activation import shells
 
     active = ensure(_workspace.require(), environment, mode)
-    changed, removed = shells.changes(active.variables, os.environ)
+    changed, removed = shells.changes(active.for_users, os.environ)
     if as_json:
         print_json({"environment_variables": changed, "unset": removed})
     else:

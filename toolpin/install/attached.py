@@ -6,22 +6,21 @@ import re
 import shlex
 import sys
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 from uv import find_uv_bin
 
 from toolpin import files, folders
 from toolpin.build import target_gpu
-from toolpin.build.launcher import scripts
-from toolpin.build.launcher.settings import Settings, Standing
-from toolpin.documents.manifest import known_packages, tool_table
+from toolpin.build.launcher import scripts, settings
+from toolpin.documents.manifest import tool_table
 from toolpin.documents.manifest.model import Manifest
 from toolpin.errors import ToolpinError
-from toolpin.install import cuda_tree, system_libraries
+from toolpin.install import cuda_tree, standing_launcher, system_libraries
 from toolpin.system import interpreter, process
 from toolpin.system.interpreter import Observed
 from toolpin.toolchain import facts, paths
-from toolpin.toolchain.arch import arch_list
 from toolpin.toolchain.model import Attached, Toolchain
 from toolpin.toolchain.versions import minor
 from toolpin.workspace.activation import attached
@@ -106,8 +105,8 @@ def _write_pythons(folder: Path, python: Observed) -> None:
             files.write(path, f"#!/bin/sh\n{script}\n", mode=0o755)
 
 
-def _settings(manifest: Manifest, installed: Installation, cxx: str) -> Settings:
-    prefix, toolchain, python = installed.prefix, installed.toolchain, installed.attached
+def _settings(manifest: Manifest, installed: Installation, cxx: str) -> settings.Settings:
+    prefix, python = installed.prefix, installed.attached
     assert python
     home, tree = attached.folder(prefix), prefix / paths.CUDA_TREE
     files.write(specs := home / "plain.specs", process.capture([cxx, "-dumpspecs"]).stdout)
@@ -126,33 +125,12 @@ def _settings(manifest: Manifest, installed: Installation, cxx: str) -> Settings
     system_headers, system = system_libraries.link(home / "system", sysroot)
     headers, last = [*headers, system_headers], [*last, system]
     hidden = [*map(str, system_libraries.HEADERS)]
-    known, entries = facts.torch(toolchain.torch or ""), known_packages.of(manifest)
-    habits = {
-        name: {"keep_archs": one.keep_archs, "cxx": one.cxx_flags, "nvcc": one.nvcc_flags}
-        for name, one in entries.items()
-        if one.keep_archs or one.cxx_flags or one.nvcc_flags
-    }
 
     def present(folders: list[Path]) -> list[str]:
         return [str(one) for one in folders if one.is_dir()]
 
-    return Settings(
-        compilers={},
-        archs=arch_list(toolchain.archs),
-        standard=known.standard if known else 0,
-        cxx_flags=[],
-        nvcc_flags=[],
-        jobs=2,  # So a killed compiler gets one more try, when others may have finished.
-        threads=1,
-        ccache=str(ccache) if (ccache := prefix / "bin" / "ccache").exists() else None,
-        ccache_variables=scripts.ccache_variables({}, installed.key, "", anew=False),
-        scratch="",
-        prefix=str(prefix),
-        owner=0,
-        standing=Standing(
-            present(headers), hidden, present(first), present(last), str(specs), habits
-        ),
-    )
+    own = settings.Attached(present(headers), hidden, present(first), present(last), str(specs))
+    return replace(standing_launcher.settings(manifest, installed), attached=own)
 
 
 def _python_headers(prefix: Path, python: Observed) -> Path:

@@ -17,7 +17,7 @@ from toolpin.documents.lockfile.model import Locked
 from toolpin.documents.manifest import known_packages, local_gpus, tool_table
 from toolpin.documents.manifest.model import Manifest
 from toolpin.errors import BuildFailed, ToolpinError
-from toolpin.install import attached, cuda_tree, packages, startup_files
+from toolpin.install import attached, cuda_tree, packages, standing_launcher, startup_files
 from toolpin.install.place import settled
 from toolpin.install.verify import libraries
 from toolpin.system import cuda_toolkit, detect
@@ -92,7 +92,9 @@ def install(
         cuda_tree.link(prefix, locked.platform, toolchain, python)
     if python:
         attached.prepare(manifest, name, planned)
-    tasks.prepare(planned, manifest.root)
+    else:
+        standing_launcher.prepare(manifest, planned)
+    tasks.prepare(planned)
     _remove_old_kernels(workspace, name, planned)
 
     for gone in installed_sources.every(prefix).keys() - {*locked.source_packages}:

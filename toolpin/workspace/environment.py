@@ -10,6 +10,7 @@ from pathlib import Path
 from toolpin.toolchain.model import Toolchain
 from toolpin.toolchain.paths import ToolchainPaths
 from toolpin.workspace import layout
+from toolpin.workspace.activation import launcher
 from toolpin.workspace.activation.variables import activate
 from toolpin.workspace.install_record import Installation
 from toolpin.workspace.model import Workspace
@@ -45,6 +46,11 @@ class Environment:
     def state(self) -> Path:
         """A folder for toolpin's own files about this environment. Its path has no spaces."""
         return layout.state(self.prefix)
+
+    @cached_property
+    def for_users(self) -> Mapping[str, str]:
+        """`variables`, with the launcher in front of the compilers."""
+        return {**self.variables, **launcher.changes(self.variables, self.installation)}
 
     @cached_property
     def shared_variables(self) -> Mapping[str, str]:

@@ -26,6 +26,7 @@ _NO_LINK = {
     *("-c", "--compile", "-dc", "--device-c", "-S", "-dlink", "--device-link"),
     *("-lib", "--lib", "-fatbin", "--fatbin"),
 }
+_NO_OBJECT = ("-E", "-M", "-MM", "-fsyntax-only", "-dryrun", "--dryrun", "-###")
 _LTO = {"-dlto", "--dlink-time-opt", "-lto", "--lto"}
 _SOURCE = re.compile(r"[^-].*\.(cu|c|cc|cpp|cxx|C)").fullmatch
 _STANDARD = re.compile(r"((?:^|[\s,='\"])(?:--?std[= ])(?:c|gnu)\+\+)(\w\w)\b")
@@ -41,6 +42,22 @@ def links(arguments: Sequence[str]) -> bool:
     """Whether this call makes a program or a shared library."""
     has_input = sources(arguments) or "-" in arguments or _has_objects(arguments)
     return bool(has_input) and _NO_LINK.isdisjoint(arguments)
+
+
+def makes_one_object(arguments: Sequence[str]) -> bool:
+    is_compile = {"-c", "--compile", "-dc", "--device-c"} & set(arguments)
+    is_other = any(one in _NO_OBJECT or one.startswith("-Wp,-M") for one in arguments)
+    return bool(is_compile) and not is_other and len(sources(arguments)) == 1
+
+
+def uses_torch(arguments: Sequence[str]) -> bool:
+    return any(re.search(r"torch/(csrc/api/)?include", one) for one in arguments)
+
+
+def archs(arguments: Sequence[str]) -> tuple[Arch, ...]:
+    """Those that nvcc's arguments name."""
+    values = " ".join(without(arguments, _ARCH_OPTIONS)[1])
+    return merge_archs(map(Arch.parse, re.findall(r"(?:sm|compute|lto)_(\d{2,3}[af]?)", values)))
 
 
 def is_native(arguments: Sequence[str]) -> bool:
@@ -77,8 +94,7 @@ def for_target(arguments: Sequence[str], target: Sequence[Arch]) -> Rewritten:
     is_special = _ONE_ARCH & set(rest) or (names_lto and not compiles)
     if not target or is_special or not (values or compiles or _has_objects(rest)):
         return list(arguments), []
-    named = re.findall(r"(?:sm|compute|lto)_(\d{2,3}[af]?)", " ".join(values))
-    asked = merge_archs(map(Arch.parse, named))
+    asked = archs(arguments)
     chosen = _chosen(asked, target)
     changes = []
     if (names := [one.name for one in chosen]) != [one.name for one in asked]:
@@ -134,7 +150,7 @@ def _chosen(asked: Sequence[Arch], target: Sequence[Arch]) -> tuple[Arch, ...]:
 
 def with_standard(arguments: Sequence[str], oldest: int) -> Rewritten:
     """The arguments, with any C++ standard before `oldest` lifted to it if they use torch."""
-    if not any(re.search(r"torch/(csrc/api/)?include", one) for one in arguments):
+    if not uses_torch(arguments):
         return list(arguments), []
     changes = []
 

@@ -5,19 +5,27 @@ import os
 import shlex
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 
 import toolpin
 from toolpin import files, folders
+from toolpin.build.launcher import standing
+from toolpin.build.launcher.compile import running
 from toolpin.build.launcher.settings import Settings
 from toolpin.system import process
+from toolpin.workspace.activation import launcher
 
 _START = (
-    "import sys; sys.path.append(sys.argv.pop(1)); "
-    "from toolpin.build.launcher.{} import {} as main; sys.exit(main(*sys.argv[1:]))"
+    "import sys; sys.path.append(sys.argv.pop(1))\n"
+    "try: from toolpin.build.launcher.{} import main; sys.exit(main(*sys.argv[1:]))\n"
+    "except KeyboardInterrupt: sys.exit(130)"
 )
+_ONLY_FOR_OBJECTS = """\
+case "${{{ahead}:+ -c }} $* " in *TORCH_INDUCTOR*) {plain};; *" -c "* | *" @"*) ;; *) {plain};; esac
+"""
+"""Links and questions go straight to g++. So does `torch.compile`, which has a cache of its own."""
 
 
 def install(folder: Path, variables: Mapping[str, str], settings: Settings) -> dict[str, str]:
@@ -29,35 +37,63 @@ def install(folder: Path, variables: Mapping[str, str], settings: Settings) -> d
             changed[name] = str(folder / "bin" / os.path.basename(real))
             compilers[changed[name]] = real
     if home := variables.get("CUDA_PATH") and variables.get("CUDA_HOME"):
-        own = _cuda_home(Path(home), folder / "cuda")
-        compilers[nvcc := str(own / "bin" / "nvcc")] = os.path.join(home, "bin", "nvcc")
-        (folder / "nvcc" / "bin").mkdir(parents=True, exist_ok=True)
-        for name in ("include", "lib64", "bin/nvcc"):
-            files.link(folder / "nvcc" / name, own / name)
-        changed |= {"CUDA_HOME": str(own), "CUDA_PATH": str(own), "CUDACXX": nvcc}
+        compilers |= _cuda_home(Path(home), folder)
+        changed |= dict.fromkeys(("CUDA_HOME", "CUDA_PATH"), str(folder / "cuda"))
+        changed["CUDACXX"] = str(folder / "cuda" / "bin" / "nvcc")
         changed["PATH"] = os.pathsep.join([str(folder / "nvcc" / "bin"), variables["PATH"]])
-    settings_file, marker = str(folder / "launcher.json"), str(folder / "under-ccache")
-    for path in compilers:
-        _write_script(path, _START.format("main", "main"), settings_file, path)
-    _write_script(marker, _START.format("search", "compile_and_mark"), settings.prefix)
-    settings = replace(settings, compilers=compilers, marker=marker)
-    files.write(Path(settings_file), json.dumps(asdict(settings)))
+    toolpins = shlex.quote(sys.executable), shlex.quote(str(Path(toolpin.__file__).parents[1]))
+    slots = "" if settings.standing else str(folders.private())
+    _write(folder, replace(settings, compilers=compilers, slots=slots), *toolpins, lambda _: "")
     return changed
 
 
-def _write_script(path: str, code: str, *arguments: str) -> None:
-    start = [sys.executable, "-I", "-S", "-c", code, str(Path(toolpin.__file__).parents[1])]
-    script = f'#!/bin/sh\nexec {shlex.join([*start, *arguments])} "$@"\n'
-    files.write(Path(path), os.fsencode(script), mode=0o755)
+def install_optional(
+    folder: Path, host_compilers: Iterable[Path], cuda_home: Path | None, settings: Settings
+) -> None:
+    """Stand-ins that any user's toolpin can serve. Outside its activation, each is the compiler."""
+    compilers = {str(folder / "bin" / one.name): str(one) for one in host_compilers}
+    compilers |= _cuda_home(cuda_home, folder) if cuda_home else {}
+    python, code = f'"${launcher.PYTHON_VARIABLE}"', f'"${launcher.CODE_VARIABLE}"'
+
+    def shortcuts(compiler: str) -> str:
+        plain = f'exec {shlex.quote(compiler)} "$@"'
+        # Whoever tells compilers apart by their files, as ccache does, must see a new toolchain.
+        lines = f"# {settings.ccache_variables['CCACHE_COMPILERCHECK']}\n"
+        lines += f'[ -x {python} ] && [ -z "${running.VARIABLE}" ] || {plain}\n'
+        more = _ONLY_FOR_OBJECTS.format(plain=plain, ahead=standing.AHEAD_VARIABLE)
+        return lines if compiler.endswith("/nvcc") else lines + more
+
+    _write(folder, replace(settings, compilers=compilers), python, code, shortcuts)
 
 
-def _cuda_home(real: Path, own: Path) -> Path:
-    """Links to all of the toolkit but nvcc."""
-    (own / "bin").mkdir(parents=True, exist_ok=True)
+def _write(
+    folder: Path, settings: Settings, python: str, code: str, shortcuts: Callable[[str], str]
+) -> None:
+    """`python` and `code` are the shell's words for where toolpin is."""
+
+    def write(path: str, first: str, module: str, *arguments: str) -> None:
+        start = f"{python} -I -S -c {shlex.quote(_START.format(module))} {code}"
+        script = f'#!/bin/sh\n{first}exec {start} {shlex.join(arguments)} "$@"\n'
+        files.write(Path(path), os.fsencode(script), mode=0o755)
+
+    settings_file, marker = str(folder / "launcher.json"), str(folder / "under-ccache")
+    write(marker, "", "compile.running")
+    for path, compiler in settings.compilers.items():
+        write(path, shortcuts(compiler), "main", settings_file, path)
+    files.write(Path(settings_file), json.dumps(asdict(replace(settings, marker=marker))))
+
+
+def _cuda_home(real: Path, folder: Path) -> dict[str, str]:
+    """Link to all of the toolkit but nvcc. Returns the place of its stand-in, with the real one."""
+    own = folder / "cuda"
+    for place in (own / "bin", folder / "nvcc" / "bin"):
+        place.mkdir(parents=True, exist_ok=True)
     for entry in (*real.iterdir(), *(real / "bin").iterdir()):
         if (name := entry.relative_to(real)) not in (Path("bin"), Path("bin", "nvcc")):
             files.link(own / name, entry)
-    return own
+    for part in ("include", "lib64", "bin/nvcc"):
+        files.link(folder / "nvcc" / part, own / part)
+    return {str(own / "bin" / "nvcc"): str(real / "bin" / "nvcc")}
 
 
 def ccache_variables(

@@ -8,18 +8,13 @@ that line with the object, and the launcher compares it with today's.
 import hashlib
 import os
 import re
-import subprocess
-import sys
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 
 from toolpin.build.launcher import depfile
-from toolpin.build.launcher.exit_code import exit_code
 
 PATH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
-LISTING_VARIABLE = "TOOLPIN_HEADER_LIST"
 MARK = re.compile(rb"toolpin-headers (\w+)\n")
 _FOLDER_OPTION = re.compile(r"\0(?:-I|-isystem|-iquote|-idirafter|--include-path)[\0=]?([^\0]+)")
 _BUILT_IN_FOLDER = re.compile(r".*/include/(c\+\+/([\d.]+/)?)?")
@@ -62,7 +57,7 @@ class Search:
 
     def _scan(self, path: str, folders: list[str]) -> Iterator[str]:
         """The headers that the file asks about."""
-        text = _content(path)
+        text = content(path)
         if text and not path.startswith(f"{self._prefix}/") and os.stat(path).st_nlink == 1:
             self.editable.append(path)
         if not self._is_packaged(path):
@@ -88,7 +83,7 @@ class Search:
     @property
     def digest(self) -> bytes:
         """It is the same for a copy at another path."""
-        parts = [*map(os.fsencode, sorted(self._found)), *sorted(map(_content, self.embedded))]
+        parts = [*map(os.fsencode, sorted(self._found)), *sorted(map(content, self.embedded))]
         return hashlib.sha256(b"\0".join(parts)).hexdigest()[:16].encode()
 
 
@@ -98,7 +93,7 @@ def _names_in(folder: str) -> set[str]:
     return set()
 
 
-def _content(path: str) -> bytes:
+def content(path: str) -> bytes:
     if not os.path.isfile(path):
         return b""
     with open(path, "rb") as file:
@@ -106,7 +101,7 @@ def _content(path: str) -> bytes:
 
 
 def listed_in(listing: str) -> list[str]:
-    return depfile.prerequisites(_content(listing))
+    return depfile.prerequisites(content(listing))
 
 
 def libraries(arguments: Sequence[str]) -> list[str]:
@@ -117,11 +112,8 @@ def libraries(arguments: Sequence[str]) -> list[str]:
     return [os.path.abspath(f"{folder}/{file}") for folder in folders for file in files]
 
 
-def compile_and_mark(prefix: str, *command: str) -> int:
-    """ccache runs the compiler through this. A file that changes meanwhile spoils the mark."""
-    started = time.time_ns()
-    if not (code := subprocess.call(command)):
-        found = Search(command, os.environ, listed_in(os.environ[LISTING_VARIABLE]), prefix)
-        is_edited = any(os.stat(one).st_ctime_ns >= started for one in found.editable)
-        sys.stderr.buffer.write(b"toolpin-headers %s\n" % (b"none" if is_edited else found.digest))
-    return exit_code(code)
+def mark(command: Sequence[str], listing: str, prefix: str, started: int) -> bytes:
+    """For a compile that has just ended. A file that has changed meanwhile spoils the mark."""
+    found = Search(command, os.environ, listed_in(listing), prefix)
+    is_edited = any(os.stat(one).st_ctime_ns >= started for one in found.editable)
+    return b"toolpin-headers %s\n" % (b"none" if is_edited else found.digest)

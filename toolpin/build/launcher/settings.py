@@ -8,6 +8,20 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Standing:
+    """What the launcher knows if no toolpin runs the build."""
+
+    packages: dict[str, dict[str, Any]]
+    """By name: `keep_archs`, and flags for `cxx` and `nvcc`."""
+    folders: list[str]
+    """Those of the environment and of the project."""
+    supported: list[str]
+    """The architectures that nvcc has."""
+    built_ahead: str
+    """In each folder of this one, `objects` is a storage of ccache."""
+
+
+@dataclass(frozen=True)
+class Attached:
     """What the launcher of an attached environment knows besides."""
 
     headers: list[str]
@@ -18,8 +32,6 @@ class Standing:
     """The folders of libraries that come before the build's own, and after them."""
     specs: str
     """A file with g++'s own link rules. conda's add the prefix as an rpath."""
-    packages: dict[str, dict[str, Any]]
-    """By name: `keep_archs`, and flags for `cxx` and `nvcc`."""
 
 
 @dataclass(frozen=True)
@@ -37,25 +49,34 @@ class Settings:
     ccache: str | None
     ccache_variables: dict[str, str]
     scratch: str
-    """A local folder for the job slots, the reports and the compilers' temporary files."""
+    """A local folder for the reports and the compilers' temporary files."""
     prefix: str
     """The toolchain's."""
     owner: int
     """The process id of the toolpin that builds."""
     standing: Standing | None = None
     """With this, no toolpin builds, and each compile has a `scratch` of its own."""
+    attached: Attached | None = None
     link_flags: list[str] = field(default_factory=list)
     first_link_flags: list[str] = field(default_factory=list)
     events: str = ""
     """The log of what the build reads, if one is kept."""
     marker: str = ""
-    """The program through which ccache runs a compiler."""
+    """The program that runs the real compiler, also for ccache."""
+    slots: str = ""
+    """The folder of this machine's job slots. Empty if a compile needs none."""
+    neutral: list[str] = field(default_factory=list)
+    """The folders whose paths do not count for ccache."""
+    storages: list[str] = field(default_factory=list)
+    """ccache asks these before the user's own."""
 
     @classmethod
     def load(cls, path: str) -> "Settings":
         with open(path, "rb") as file:
             values = json.load(file)
-        return cls(**values | {"standing": values["standing"] and Standing(**values["standing"])})
+        for name, kind in (("standing", Standing), ("attached", Attached)):
+            values[name] = values.get(name) and kind(**values[name])
+        return cls(**values)
 
 
 @dataclass(frozen=True)

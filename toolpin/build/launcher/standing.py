@@ -1,38 +1,129 @@
-"""The launcher for an attached environment. It stands ready for builds that others start.
+"""The launcher that stands ready for builds that others start, such as pip or torch's `load()`.
 
-So it learns from each call which package is being built. What it links must load without toolpin.
+No toolpin tells it what is being built, so it learns that from each call.
 """
 
 import os
 import re
 from contextlib import suppress
 from dataclasses import replace
+from glob import escape, glob
+from pathlib import Path
 
-from toolpin.build.launcher import flags
+from toolpin import folders
+from toolpin.build.launcher import flags, search
 from toolpin.build.launcher.settings import Settings, Standing
+from toolpin.errors import UsageError
+from toolpin.system import resources
+from toolpin.toolchain.arch import Arch, arch_list, merge_archs, parse_archs
 
+AHEAD_VARIABLE = "TOOLPIN_BUILD_AHEAD"
+"""A folder for the reports, the events, and `objects`, a ccache storage that gets each compile."""
 _MARKS_A_PACKAGE = ("setup.py", "pyproject.toml")
 
 
-def for_call(settings: Settings, standing: Standing, arguments: list[str]) -> Settings:
-    """`settings`, for the package that these arguments belong to."""
-    source = next(iter(flags.sources(arguments)), ".")
-    root = _package_above(os.path.dirname(os.path.abspath(source))) or _package_above(os.getcwd())
+def for_call(
+    settings: Settings, standing: Standing, arguments: list[str], is_nvcc: bool
+) -> Settings:
+    """`settings`, for the build that these arguments belong to."""
+    source, here = next(iter(flags.sources(arguments)), "."), os.getcwd()
+    root = _above(os.path.dirname(os.path.abspath(source)), _MARKS_A_PACKAGE)
+    root = root or _above(here, _MARKS_A_PACKAGE)
     known = (standing.packages[name] for name in _names(root) if name in standing.packages)
     habits = next(known, {})
-    # pip builds in a new folder each time. Paths from the package's top are alike in all of them.
-    base = {"CCACHE_BASEDIR": root} if root and f"{os.getcwd()}/".startswith(f"{root}/") else {}
+    is_torchs = bool(settings.attached) or flags.uses_torch(arguments) or _plan_uses_torch(here)
+    archs = settings.archs if is_nvcc and is_torchs and not habits.get("keep_archs") else ""
+    given = os.environ.get("MAX_JOBS", "")
+    neutral = _movable(settings, standing, here, root)
+    caching = {**settings.ccache_variables, "CCACHE_DIR": _ccache_folder(settings.scratch)}
+    if not neutral:  # Its debug information and its `__FILE__` must name this very folder.
+        del caching["CCACHE_NOHASHDIR"]
+    stores = sorted(glob(f"{escape(standing.built_ahead)}/*/objects"))
+    storages = [f"{Path(one).as_uri()}|read-only" for one in stores]
+    if ahead := os.environ.get(AHEAD_VARIABLE):
+        storages.append(Path(ahead, "objects").as_uri())
+        caching["CCACHE_RESHARE"] = "1"
     return replace(
         settings,
-        archs="" if habits.get("keep_archs") else settings.archs,
+        archs=archs if settings.attached or not archs else _wanted(archs, standing, arguments),
         cxx_flags=habits.get("cxx", []),
         nvcc_flags=habits.get("nvcc", []),
-        ccache_variables=settings.ccache_variables | base,
+        jobs=int(given) if given.isdecimal() and int(given) else _room(),
+        # Other files need little memory, so the user's own `make -j` holds for them.
+        slots=str(folders.private()) if is_nvcc or is_torchs else "",
+        ccache_variables=caching,
+        neutral=neutral,
+        storages=storages,
+        events=f"{ahead}/events" if ahead else "",
     )
 
 
-def _package_above(folder: str) -> str | None:
-    while not any(os.path.exists(f"{folder}/{name}") for name in _MARKS_A_PACKAGE):
+def _room() -> int:
+    return resources.jobs(resources.memory(), resources.cores())
+
+
+def _ccache_folder(scratch: str) -> str:
+    """ccache needs one to write to, also where it only reads what was built ahead."""
+    with suppress(OSError, RuntimeError):
+        folder = os.environ.get("CCACHE_DIR") or str(folders.cache() / "ccache")
+        os.makedirs(folder, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            return folder
+    return f"{scratch}/ccache"
+
+
+def _wanted(target: str, standing: Standing, arguments: list[str]) -> str:
+    """The target's architectures, or a list that the user has set since, and this machine's."""
+    archs = parse_archs([target])
+    with suppress(UsageError):
+        listed = parse_archs([os.environ.get("TORCH_CUDA_ARCH_LIST", "")])
+        listed = tuple(one for one in listed if one.name in standing.supported)
+        is_for_target = any(one.runs_on(gpu) for one in listed for gpu in archs)
+        archs = listed if is_for_target else (*archs, *listed)
+    asked = [one for one in flags.archs(arguments) if one.name in standing.supported]
+    if others := [one for one in asked if not _has_code(archs, one)]:
+        from toolpin.system import detect
+
+        gpus = [gpu for gpu in detect.gpus().archs if not _has_code(archs, gpu)]
+        archs += tuple(gpu for gpu in gpus if any(one.runs_on(gpu) for one in others))
+    return arch_list(merge_archs(archs))
+
+
+def _has_code(archs: tuple[Arch, ...], gpu: Arch) -> bool:
+    return any(one.runs_on(gpu) for one in archs)
+
+
+def _plan_uses_torch(here: str) -> bool:
+    """The files of one library need the same architectures, also those without torch's headers."""
+    if folder := _above(here, ("CMakeCache.txt",)):
+        return b"\nTORCH_LIBRARY:" in search.content(f"{folder}/CMakeCache.txt")
+    return b"torch/include" in search.content(f"{here}/build.ninja")
+
+
+def _movable(settings: Settings, standing: Standing, here: str, root: str | None) -> list[str]:
+    """The folders whose paths do not count for ccache. There are none for a user's own project.
+
+    A loader builds at first use in a folder of each user's own, and pip in a new one each time.
+    """
+    names = set(os.listdir(here))
+    is_loaders = "build.ninja" in names and not names & {"CMakeFiles", "meson-info"}
+    is_loaders &= not os.path.basename(here).startswith("temp.")  # That is setuptools'.
+    is_pips = root and (settings.attached or "/pip-" in root or os.path.exists(f"{root}/PKG-INFO"))
+    if not is_loaders and not is_pips:
+        return []
+    # Generated sources are in the build folder, or beside it.
+    near = [here, parent := os.path.dirname(here), os.path.dirname(parent)] if is_loaders else []
+    outside = [
+        ""
+        if any(f"{one}/".startswith(f"{folder.rstrip('/')}/") for one in standing.folders)
+        else folder
+        for folder in near
+    ]
+    return [*standing.folders, "" if is_loaders else root or "", *outside]
+
+
+def _above(folder: str, marks: tuple[str, ...]) -> str | None:
+    while not any(os.path.exists(f"{folder}/{name}") for name in marks):
         if folder == (folder := os.path.dirname(folder)):
             return None
     return folder if folder != "/" else None
@@ -42,70 +133,8 @@ def _names(root: str | None) -> list[str]:
     """What the package in `root` may be called, best guess first."""
     found: list[str] = []
     for file in ("PKG-INFO", *_MARKS_A_PACKAGE) if root else ():
-        with suppress(OSError), open(f"{root}/{file}", "rb") as text:
-            said = re.findall(rb"""(?:^Name: |\bname\s*=\s*["'])([\w.-]+)""", text.read(), re.M)
-            found += (one.decode() for one in said)
+        text = search.content(f"{root}/{file}")
+        said = re.findall(rb"""(?:^Name: |\bname\s*=\s*["'])([\w.-]+)""", text, re.M)
+        found += (one.decode() for one in said)
     found += [os.path.basename(root)] if root else []
     return [re.sub(r"[-_.]+", "-", name).lower() for name in found]
-
-
-def completed(settings: Settings, standing: Standing, given: list[str], is_nvcc: bool) -> list[str]:
-    """The arguments, with the folders to search, and with no trace of the compilers' prefix."""
-    for_host = (lambda flag: ["-Xcompiler", flag]) if is_nvcc else (lambda flag: [flag])
-    arguments = _without_other_tools(_rejoined(given), standing.hidden)
-    if flags.sources(arguments) or "-" in arguments:
-        arguments += (word for one in standing.headers for word in ("-isystem", one))
-        arguments += for_host(f"-ffile-prefix-map={settings.prefix}=/toolchain")
-    if not flags.links(arguments):
-        return arguments
-    # Also for a program: by the one that it links first, CMake learns which folders need no rpath.
-    arguments += (f"-L{one}" for one in standing.last)
-    if not {"-shared", "--shared"} & set(arguments):
-        return [*arguments, "-Xlinker", "--allow-shlib-undefined"]
-    first = [*for_host(f"-specs={standing.specs}"), *(f"-L{one}" for one in standing.first)]
-    arguments = _without_search_paths(arguments, settings.prefix)
-    return [*first, *arguments, "-Xlinker", "--exclude-libs=libstdc++.a"]
-
-
-def _rejoined(arguments: list[str]) -> list[str]:
-    """torch does not quote its own folder, so a space in the environment's path splits it."""
-    joined: list[str] = []
-    for word in arguments:
-        last = joined[-1] if joined else ""
-        is_cut = (
-            last.startswith("-L/") and not word.startswith(("-", "@")) and not os.path.exists(word)
-        )
-        joined[len(joined) - is_cut :] = [f"{last} {word}" if is_cut else word]
-    return joined
-
-
-def _without_other_tools(arguments: list[str], hidden: list[str]) -> list[str]:
-    """Without conda Python's own linker, and the folders that have the system's C headers."""
-    kept: list[str] = []
-    for word in arguments:
-        is_hidden = (
-            word.removeprefix("-I").removeprefix("-isystem").lstrip("=").rstrip("/") in hidden
-        )
-        if kept[-1:] in (["-B"], ["-I"], ["-isystem"]) and (
-            is_hidden or word.endswith("compiler_compat")
-        ):
-            kept.pop()
-        elif word != "-Wl,--sysroot=/" and not (is_hidden and word.startswith("-")):
-            kept.append(word)
-    return kept
-
-
-def _without_search_paths(arguments: list[str], prefix: str) -> list[str]:
-    """Without each `-rpath` into `prefix`. One that ends in `:` is CMake's to change later."""
-    single = (
-        one.replace(",", "\0-Wl,").partition("\0")[2] if one.startswith("-Wl,") else one
-        for one in arguments
-    )
-    text = "\0".join(["", *single, ""])
-    option = r"\0(?:-Wl,|-Xlinker[\0=])(?:--?rpath|-R)(?:[,=]|\0-Wl,|\0-Xlinker[\0=]|)"
-
-    def cleaned(found: re.Match[str]) -> str:
-        kept = [one for one in found[2].split(":") if not one.startswith(f"{prefix}/")]
-        return found[0] if found[2].endswith(":") else found[1] + ":".join(kept) if kept else ""
-
-    return re.sub(rf"({option})([/$][^\0,]*)(?=\0)", cleaned, text).split("\0")[1:-1]

@@ -23,7 +23,7 @@ def run(environment: Environment, command: Sequence[str], verb: str = "run") -> 
     if command[0] in (names := environment.installation.tasks):
         become(*tasks.command(environment, command))
     try:
-        become(command, environment.variables)
+        become(command, environment.for_users)
     except (FileNotFoundError, NotADirectoryError, ValueError):
         if script := shutil.which(command[0], path=environment.variables["PATH"]):
             message = f"cannot run `{script}`: the interpreter in its first line does not exist"

@@ -12,7 +12,7 @@ from toolpin.system import clean_env
 from toolpin.toolchain.paths import CUDA_TREE
 from toolpin.tools.pixi import config
 from toolpin.workspace import install_record, jobs, layout
-from toolpin.workspace.activation import variables
+from toolpin.workspace.activation import launcher, variables
 from toolpin.workspace.environment import Environment
 
 _KEPT = 32
@@ -29,7 +29,7 @@ def remember(
 
     For an `exec`, `found_by` are the paths that have decided which Python and GPUs it is for.
     """
-    installed, inside, around = environment.installation, environment.variables, os.environ
+    installed, inside, around = environment.installation, environment.for_users, os.environ
     # The user's own code may read anything; the packages' scripts, the variables that they name.
     exports = " ".join(map("=".join, installed.exports))
     if installed.failed or installed.scripts or re.search(r"\$\(|`|\$\{?(RANDOM|PPID|\$)", exports):
@@ -88,6 +88,7 @@ def _places(environment: Environment, here: Path, around: Mapping[str, str]) -> 
         *(Path(folder, "nvcc.profile") for folder in programs),
         *map(Path, filter(None, (*libraries, *kept))),
         *(prefix / name for name in ("conda-meta", "etc/conda", "var/toolpin/bin/toolpin")),
+        launcher.folder(prefix),
         prefix / CUDA_TREE,
         prefix / CUDA_TREE / "bin" / "nvcc",
         *prefix.glob("etc/conda/*.d"),

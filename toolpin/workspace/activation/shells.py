@@ -94,7 +94,7 @@ def enter(environment: Environment, shell: str) -> NoReturn:
     if not program:
         raise ToolpinError(f"`{shell}` is not installed", hint="choose another with `--shell`")
     variables = {
-        **environment.variables,
+        **environment.for_users,
         "TOOLPIN_SHELL": str(environment.workspace.root),
         "TOOLPIN_SHELL_ENVIRONMENT": environment.name,
         "TOOLPIN_SHIM": str(environment.state / "bin" / "toolpin"),

@@ -9,6 +9,7 @@ from pathlib import Path
 from toolpin import files, folders
 from toolpin.documents.manifest import local_gpus
 from toolpin.tools.pixi import config
+from toolpin.workspace.activation import launcher
 from toolpin.workspace.activation.variables import host_variables
 from toolpin.workspace.environment import Environment
 from toolpin.workspace.install_record import Installation
@@ -18,9 +19,8 @@ SCRIPT = "etc/conda/activate.d/~~toolpin.sh"
 SCRIPT_TEXT = 'eval "${TOOLPIN_TASK_ACTIVATION-}"\n'
 
 
-def prepare(installed: Installation, root: Path) -> None:
-    if installed.attached or local_gpus.named(root):
-        files.write(installed.prefix / SCRIPT, SCRIPT_TEXT)
+def prepare(installed: Installation) -> None:
+    files.write(installed.prefix / SCRIPT, SCRIPT_TEXT)
 
 
 def command(environment: Environment, words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
@@ -46,8 +46,11 @@ def _additions(environment: Environment) -> list[str]:
         unset = 'case $_name in PIXI_*) ;; *) unset "$_name";; esac'
         lines.append(f"for _name in $(compgen -e); do {unset}; done")
         lines += (f"export {k}={shlex.quote(v)}" for k, v in inside.items() if k.isidentifier())
+    fixed = launcher.changes(inside, environment.installation)
+    if fixed.pop("PATH", None):
+        first = launcher.programs(environment.installation)
+        lines.append(f'export PATH={shlex.quote(os.pathsep.join(first))}:"$PATH"')
     if environment.toolchain.nvcc and local_gpus.named(environment.workspace.root):
-        # Read-only, since pixi exports the manifest's value afterwards.
-        name = "TORCH_CUDA_ARCH_LIST"
-        lines.append(f"declare -grx {name}={shlex.quote(inside[name])}")
-    return lines
+        fixed["TORCH_CUDA_ARCH_LIST"] = inside["TORCH_CUDA_ARCH_LIST"]
+    # Read-only, since pixi exports the manifest's values afterwards.
+    return [*lines, *(f"declare -grx {name}={shlex.quote(text)}" for name, text in fixed.items())]

@@ -2,11 +2,10 @@
 
 import pytest
 
-from toolpin.build.launcher import standing
-from toolpin.build.launcher.settings import Settings, Standing
+from toolpin.build.launcher import attached
+from toolpin.build.launcher.settings import Attached
 
-KNOWN = Standing([], ["/usr/include"], [], [], "specs", {"natten": {"keep_archs": True}})
-SETTINGS = Settings({}, "9.0", 17, [], [], 1, 1, None, {}, "", "/cache/env", 0, KNOWN)
+KNOWN = Attached([], ["/usr/include"], [], [], "specs")
 
 
 @pytest.mark.parametrize(
@@ -24,20 +23,12 @@ SETTINGS = Settings({}, "9.0", 17, [], [], 1, 1, None, {}, "", "/cache/env", 0, 
     ],
 )
 def test_a_library_keeps_no_trace_of_other_tools(given, left):
-    linked = standing.completed(SETTINGS, KNOWN, ["-shared", "a.o", *given.split()], False)
+    linked = attached.completed("/cache/env", KNOWN, ["-shared", "a.o", *given.split()], False)
     assert linked[3:-2] == left.split()
 
 
 def test_a_folder_that_torch_has_split_is_joined():
-    linked = standing.completed(
-        SETTINGS, KNOWN, ["a.o", "-shared", "-L/my", "env/lib", "-lc10"], False
+    linked = attached.completed(
+        "/cache/env", KNOWN, ["a.o", "-shared", "-L/my", "env/lib", "-lc10"], False
     )
     assert linked[3:-2] == ["-L/my env/lib", "-lc10"]
-
-
-def test_a_package_is_known_by_its_script_in_any_folder(tmp_path):
-    source = [str(tmp_path / "csrc" / "a.cu")]
-    assert standing.for_call(SETTINGS, KNOWN, source).archs == "9.0"
-    (tmp_path / "setup.py").write_text('setup(name="NATTEN")')
-    found = standing.for_call(SETTINGS, KNOWN, source)
-    assert found.archs == ""

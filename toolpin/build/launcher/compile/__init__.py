@@ -1,0 +1,1 @@
+"""Compiling one file. `caching` asks ccache, which calls `running` if it lacks the result."""

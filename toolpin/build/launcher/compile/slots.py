@@ -1,0 +1,68 @@
+"""Limiting how many compilers a user runs at once on this machine, whatever starts them."""
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import IO
+
+_SHARED_LIMIT_SECONDS = 600
+
+
+class Slots:
+    """`limits` is one build's own folder. If it is the shared `folder`, a limit ends by itself."""
+
+    def __init__(self, folder: str, jobs: int, limits: str) -> None:
+        self._folder, self._jobs, self._limits = folder, jobs, limits
+
+    @property
+    def count(self) -> int:
+        since = time.time() - _SHARED_LIMIT_SECONDS if self._limits == self._folder else 0
+        limits = (one for one in os.scandir(self._limits) if one.name.startswith("limit-"))
+        names = (one.name for one in limits if one.stat().st_mtime > since)
+        return min([self._jobs, *(int(name.removeprefix("limit-")) for name in names)])
+
+    def reduce(self, count: int) -> None:
+        """Lower the limit, and wait for the compilers above it."""
+        open(f"{self._limits}/limit-{count}", "w").close()
+        for number in range(count, self._jobs):
+            with self._open(number) as file:
+                while not _take(file) and not _is_suspended(file):
+                    time.sleep(0.1)
+
+    @contextmanager
+    def one(self) -> Iterator[int]:
+        """Hold a slot. Gives the limit at that moment."""
+        while True:
+            number, left = 0, (count := self.count)
+            while left:
+                with self._open(number) as file:
+                    if _take(file):
+                        yield count
+                        return
+                    number, left = number + 1, left - (not _is_suspended(file))
+            time.sleep(0.1)
+
+    def _open(self, number: int) -> IO[bytes]:
+        return open(f"{self._folder}/slot-{number}", "ab+", buffering=0)
+
+
+def _take(file: IO[bytes]) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError:  # Without `flock`, only the build tool's own limit holds.
+        pass
+    file.truncate(0)
+    file.write(b"%d" % os.getpid())
+    return True
+
+
+def _is_suspended(file: IO[bytes]) -> bool:
+    """A build that someone has stopped with Ctrl-Z must not hold up the others."""
+    holder = os.pread(file.fileno(), 16, 0).decode()
+    with suppress(OSError), open(f"/proc/{holder or 0}/stat", "rb") as status:
+        return status.read().rpartition(b") ")[2].startswith(b"T")
+    return False
