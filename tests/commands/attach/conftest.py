@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 from support import sources
+from support.system_python import OWN_CONFIG, SYSTEM
+from uv import find_uv_bin
 
 SETUP = """
 from setuptools import setup
@@ -89,7 +91,7 @@ class Shell:
         return Path(path)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def home(tmp_path_factory):
     folder = tmp_path_factory.mktemp("home")
     script = f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -I -m toolpin "$@"\n'
@@ -105,3 +107,32 @@ def shell(outer_environment, pixi, home, tmp_path):
     variables |= {"TOOLPIN_CACHE_DIR": str(home / "cache"), "TOOLPIN_PIXI": pixi}
     (folder := tmp_path / "work").mkdir()
     return Shell(folder, variables | {"PATH": f"{home}/bin:{variables['PATH']}"})
+
+
+@pytest.fixture(scope="session")
+def venv(home, wheel_workspace, outer_environment):
+    """It starts with links to another environment's wheels. uv replaces any that do not fit.
+
+    Its tests are in the group `venv`, so that only one worker makes it.
+    """
+    if not OWN_CONFIG.exists():
+        pytest.skip("needs the headers of a Debian or Ubuntu Python")
+    uv = [find_uv_bin(), "--quiet", f"--cache-dir={home / 'uv'}"]
+    subprocess.run([*uv, "venv", f"--python={SYSTEM}", home / "venv"], check=True)
+    shutil.copytree(
+        wheel_workspace / ".pixi/envs/default/lib/python3.11/site-packages",
+        home / "venv" / "lib" / SYSTEM.name / "site-packages",
+        ignore=shutil.ignore_patterns("_toolpin*", "pip", "pip-*"),
+        copy_function=os.link,
+        dirs_exist_ok=True,
+    )
+    packages = ["torch==2.11.0", "pip", "ninja", "numpy"]
+    install = [*uv, "pip", "install", "--exact", f"--python={home / 'venv'}", *packages]
+    subprocess.run(install, env=outer_environment, check=True)
+    return home / "venv"
+
+
+@pytest.fixture
+def in_venv(shell, venv):
+    shell.activate(venv)
+    shell.variables["TORCH_CUDA_ARCH_LIST"] = "9.0"
