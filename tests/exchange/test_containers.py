@@ -1,11 +1,19 @@
 """The files for Docker and Apptainer. `benchmarks/containers.py` runs their steps."""
 
+import re
 import shutil
 import subprocess
 
 import pytest
 from support.index import publish, wheel
 from support.server import serve
+from support.sources import write
+
+from toolpin.exchange.containers.apptainer import definition
+from toolpin.exchange.containers.dockerfile import dockerfile
+from toolpin.exchange.containers.plan import plan
+from toolpin.exchange.github import github_workflow
+from toolpin.workspace.model import Workspace
 
 SPEC = "git+https://example.org/toolpin@v1#a='$b"
 PYPROJECT = '[project]\nname = "mine"\nversion = "1"\n[build-system]\nrequires = ["setuptools"]\n'
@@ -42,6 +50,33 @@ def test_only_the_lock_is_copied_before_the_install(workspace):
     assert 'COPY --from=files ["/files", "./"]' in after
     workspace.edit("[dependencies]", '[dependencies]\nleft-pad = "*"')
     assert "out of date" in workspace.refuses("export", "dockerfile")
+
+
+OWN = {"recipes/mine/recipe.toml": 'format = 1\nsources = ["a.cpp"]', "recipes/mine/a.cpp": ""}
+EVERY = "causal_softmax cpu_adam fused_adam fused_ema_adam hybrid_adam"
+
+
+@pytest.mark.parametrize(
+    ("files", "built"),
+    [
+        ({}, EVERY),
+        ({"train.py": "import torch", "README.md": "toolpin_kernels"}, ""),
+        ({"a.py": "", ".gitignore": "old", "old/a.py": "import toolpin_kernels"}, ""),
+        ({"src/a.py": "from toolpin_kernels.fused_adam import FusedAdam"}, "fused_adam"),
+        ({"a.py": "", "a.yaml": "_target_: toolpin_kernels.cpu_adam.CPUAdam"}, "cpu_adam"),
+        ({"a.py": "import_module(f'toolpin_kernels.{name}')"}, EVERY),
+        (OWN | {"recipes/mine/__init__.py": "from toolpin_kernels import native_loader"}, "mine"),
+        (OWN | {"a.py": "from toolpin_kernels import (\n mine,\n cpu_adam)"}, "cpu_adam mine"),
+    ],
+)
+def test_only_the_kernels_that_the_project_uses_are_built(workspace, files, built):
+    opened = Workspace.at(write(workspace.root, files))
+    planned = plan(opened, opened.locked(None), None, frozen=True)
+    workflow = github_workflow(opened.manifest, planned.locked, None)
+    for text in (dockerfile(planned), definition(planned), workflow):
+        found = re.findall(r"^[^#\n]*toolpin build --\w+(?: --wheel \S+)?([\w ]*)", text, re.M)
+        assert [one.strip() for one in found] == [built] * bool(built)
+    assert ("upload-artifact" in workflow) == bool(built)
 
 
 @pytest.mark.e2e

@@ -45,6 +45,7 @@ def test_the_workflow_is_clean_under_actionlint(workspace, tmp_path):
     assert "gpu" not in "".join(step.get("run", "") for step in parts["steps"])
 
     assert job()["defaults"]["run"]["working-directory"] == "."
+    write(workspace.root, {"train.py": "import toolpin_kernels.fused_adam"})
     workspace.edit("[environments]", '[environments]\ngpu = ["toolchain"]')
     workspace("lock")
     (tmp_path / ".git").mkdir()

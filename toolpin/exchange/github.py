@@ -10,13 +10,12 @@ import yaml
 
 from toolpin import console
 from toolpin.build.packages import package
-from toolpin.build.recipes.recipe import FILE_NAME
 from toolpin.documents.lockfile.check import toolchain_of
 from toolpin.documents.lockfile.model import Locked
 from toolpin.documents.manifest import tool_table
 from toolpin.documents.manifest.model import Manifest
 from toolpin.errors import ToolpinError
-from toolpin.exchange import own_source
+from toolpin.exchange import own_source, used_recipes
 from toolpin.toolchain.model import TorchBuild
 
 _TEMPLATES = Path(__file__).with_name("workflows")
@@ -38,22 +37,26 @@ def github_workflow(manifest: Manifest, locked: Locked, spec: str | None) -> str
     root = manifest.root.resolve()
     start = _start(root, locked.platform, spec)
     own = _own_packages(manifest, locked)
-    has_recipes = any(root.glob(f"recipes/*/{FILE_NAME}"))
+    flag = "" if name == "default" else f" -e {name}"
+    recipes = used_recipes.of(root, toolchain, has_extensions=bool(locked.source_packages))
+    comment = used_recipes.comment(root, recipes, f"toolpin build --locked{flag}")
     test = _test_command(manifest, locked)
     if own and not test:
         console.note("the workflow only imports the extensions; a task named `test` would run too")
     values = start | {
-        "title": "extensions" if own else "kernels",
+        "title": "kernels" if recipes and not own else "extensions",
         "artifact": "wheels" if own else "toolpin-kernels",
         "names": " ".join(own),
         "test": test,
         "suffix": "" if name == "default" else f"-{name}",
-        "flag": "" if name == "default" else f" -e {name}",
+        "flag": flag,
+        "kernels": " ".join(recipes),
+        "choice": "\n      # ".join(comment),
         "platform": locked.platform,
         "minutes": "360" if locked.source_packages else "60",
     }
-    parts = {"cuda": toolchain.nvcc, "packages": own, "recipes": has_recipes or not own}
-    return _filled("workspace", values, parts | {"tests": test})
+    parts = {"cuda": toolchain.nvcc, "packages": own, "recipes": recipes}
+    return _filled("workspace", values, parts | {"tests": test, "wheels": own or recipes})
 
 
 def matrix_workflow(
@@ -126,7 +129,7 @@ def _filled(name: str, values: Mapping[str, str], parts: Mapping[str, object]) -
     template = re.sub(
         r"(?ms)^<(\w+)>\n(.*?)^</\1>\n", lambda one: one[2] * bool(parts[one[1]]), template
     )
-    return re.sub(r"<(\w+)>", lambda found: values[found[1]], template)
+    return re.sub(r"<(\w+)>", lambda found: values[found[1]], template).rstrip() + "\n"
 
 
 def _text(value: str) -> str:

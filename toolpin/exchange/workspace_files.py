@@ -311,6 +311,17 @@ def recipes(root: Path) -> Iterator[Path]:
                     console.warn(f"the recipe `{name}` reads `{place}`, outside the workspace")
 
 
+def code(root: Path) -> Iterator[Path]:
+    """The project's own files: not hidden, not ignored, and not a copy of toolpin's source."""
+    ignored = Ignored(root)
+
+    def is_wanted(path: Path) -> bool:
+        is_toolpin = (path / "toolpin" / "run_cache.py").exists()
+        return not (path.name.startswith(".") or is_toolpin or path in ignored)
+
+    return (path for path in _walk(root, is_wanted) if path.is_file() and is_wanted(path))
+
+
 def _walk(place: Path, is_wanted: Callable[[Path], bool]) -> Iterator[Path]:
     """The files and links in the wanted folders, less environments and build trees."""
     for folder, inner, names in os.walk(place):

@@ -18,7 +18,7 @@ def definition(plan: Plan) -> str:
     post = ["set -eu", *SYSTEM, *plan.install_toolpin("'{{ TOOLPIN_SPEC }}'"), *variables]
     post.append(f"cd {ROOT}")
     for step in plan.steps:
-        post += ["", f"# {step.comment}", *step.commands]
+        post += ["", *(f"# {line}" for line in step.comment), *step.commands]
     sections = {
         "files": [" ".join(f'"{one}"' if " " in one else one for one in pair) for pair in pairs],
         "post": post,

@@ -47,9 +47,9 @@ def dockerfile(plan: Plan) -> str:
     lines += [*(f"ENV {name}={value}" for name, value in VARIABLES.items()), f"WORKDIR {ROOT}"]
     copied: list[str] = []
     for step in plan.steps:
-        lines += ["", f"# {step.comment}"]
+        lines += ["", *(f"# {line}" for line in step.comment)]
         lines += (_copy(plan, path, f"./{path}") for path in step.paths if "." not in copied)
-        lines.append(_run(step.commands))
+        lines += [_run(step.commands)] if step.commands else []
         copied += step.paths
     if "." not in copied:  # What was built in a package's folder must not be replaced.
         lines += ["", "# Your code comes last.", _copy(plan, ".", "./", but=plan.built_folders)]

@@ -11,7 +11,7 @@ from toolpin.documents.lockfile.check import require_valid, toolchain_of
 from toolpin.documents.lockfile.model import Locked
 from toolpin.documents.manifest import tool_table
 from toolpin.errors import ToolpinError
-from toolpin.exchange import own_source, workspace_files
+from toolpin.exchange import own_source, used_recipes, workspace_files
 from toolpin.lock import pixi_lock
 from toolpin.toolchain.model import Toolchain
 from toolpin.workspace.model import Workspace
@@ -33,7 +33,7 @@ is_plain = re.compile(r"[\w.+@][\w ./+@-]*").fullmatch
 
 @dataclass(frozen=True)
 class Step:
-    comment: str
+    comment: list[str]
     paths: list[str]
     """What it needs of the workspace, from its root."""
     commands: list[str]
@@ -109,9 +109,9 @@ def plan(workspace: Workspace, locked: Locked, spec: str | None, *, frozen: bool
     install = (
         toolpin("install", "--frozen", "--skip-local") if folders else toolpin("install", mode)
     )
-    steps = [Step("The locked packages. Extensions are compiled here.", relative(first), install)]
+    steps = [Step(["The locked packages. Extensions are compiled here."], relative(first), install)]
     if folders:
-        steps.append(Step("The workspace's own packages.", folders, toolpin("install", mode)))
+        steps.append(Step(["The workspace's own packages."], folders, toolpin("install", mode)))
     hook = shlex.join(["toolpin", "shell-hook", "--frozen", "--shell", "bash", *flag])
     own_folder = "${HOME:-/tmp}/.cache/torch_extensions/$TOOLPIN_TOOLCHAIN_KEY"
     activate = [
@@ -121,8 +121,12 @@ def plan(workspace: Workspace, locked: Locked, spec: str | None, *, frozen: bool
         f">> {ACTIVATION}",
         f"echo '. {ACTIVATION}' >> /etc/bash.bashrc",
     ]
-    comment = "The kernels, and an activation that needs no toolpin and no writable image."
-    steps.append(Step(comment, recipes, [*toolpin("build", "--frozen"), *activate]))
+    steps.append(Step(["An activation for any user, also in a read-only image."], [], activate))
+    used = used_recipes.of(manifest.root, toolchain, has_extensions=bool(locked.source_packages))
+    comment = used_recipes.comment(
+        manifest.root, used, shlex.join(["toolpin", "build", "--frozen", *flag])
+    )
+    steps.append(Step(comment, recipes, toolpin("build", "--frozen", *used) if used else []))
     places = [*(path for step in steps for path in step.paths), *filter(None, [source])]
     needed = selection.files([manifest.root / path for path in places])
     return Plan(locked, toolchain, spec, source, steps, folders, manifest.root, selection, needed)
