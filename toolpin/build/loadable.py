@@ -29,6 +29,8 @@ FAILS = "does not load"
 @dataclass(frozen=True)
 class Loadable:
     environment: Environment
+    builder: str = ""
+    """The command that has built the libraries, if they are no locked package's."""
 
     @cached_property
     def _entries(self) -> Mapping[str, Extension]:
@@ -38,7 +40,9 @@ class Loadable:
         """Of an attached environment, only what toolpin has just built is judged here."""
         environment = self.environment
         locked = environment.workspace.locked(environment.name, environment.installation.platform)
-        return bool(environment.toolchain.attached) or name in locked.source_packages
+        return (
+            bool(self.builder or environment.toolchain.attached) or name in locked.source_packages
+        )
 
     @property
     def suffix(self) -> str:
@@ -111,7 +115,8 @@ class Loadable:
         elif self._is_built(name) and fault.cause == "torch-abi-mismatch":
             step = f"take a source of `{name}` that was written for torch {toolchain.torch}"
         elif self._is_built(name):
-            step = f"link it with the code that it lacks, then run `toolpin install{flag}`"
+            again = self.builder or f"toolpin install{flag}"
+            step = f"link it with the code that it lacks, then run `{again}`"
         else:
             step = (
                 f"add a release of `{name}` for torch {toolchain.torch} and this machine, or build "

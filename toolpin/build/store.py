@@ -5,7 +5,8 @@ kernel cache, with the wheel and `record.json`. It is put there in one step, nam
 can be copied to another cache or deleted at any time.
 
 An editable wheel names its folder, so it cannot be shared. In place of the inputs' digest, such
-a package has `objects`, with ccache's results for its files.
+a package has `objects`, with ccache's results for its files. `first_use/results.py` keeps such
+results in entries of its own.
 """
 
 import contextlib
@@ -122,7 +123,9 @@ def contents(caches: Caches) -> Iterator[tuple[str, Path]]:
         if path.name != FOLDER:
             yield "old kernel build", path
         for entry in sorted(path.glob("*/*/*")) if path.name == FOLDER else ():
-            if entry.is_dir():
+            if objects(entry).is_dir():
+                yield "first-use build", entry
+            elif entry.is_dir():
                 yield "ccache folder" if entry == objects(entry.parent) else "built wheel", entry
 
 

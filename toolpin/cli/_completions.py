@@ -31,12 +31,26 @@ def environments() -> Iterable[str]:
     return _workspace.require().manifest.environments
 
 
-@_completer
-def recipes() -> Iterable[str]:
+def _recipes() -> Iterable[str]:
     from toolpin.build.recipes.known_recipes import KnownRecipes
 
     workspace = _workspace.nearest()
     return KnownRecipes(workspace.root if workspace else _workspace.here()).folders
+
+
+recipes = _completer(_recipes)
+
+
+@_completer
+def buildable() -> Iterable[str]:
+    from toolpin.build.first_use import ops
+
+    yield from _recipes()
+    if workspace := _workspace.nearest():
+        yield from ops.words(ops.of(workspace.manifest, None))
+        for locked in workspace.lock.all() if workspace.lock else ():
+            yield from locked.source_packages
+            yield from ops.words(ops.of(workspace.manifest, locked))
 
 
 @_completer

@@ -19,14 +19,15 @@ from toolpin.workspace.lock_mode import LockMode
 
 @click.command(
     "build",
-    short_help="Build kernels and source packages.",
+    short_help="Build kernels, source packages and first-use extensions.",
     epilog=example(
         "toolpin build",
         "toolpin build fused_adam --wheel dist",
         "toolpin build flash-attn --rebuild",
+        "toolpin build deepspeed",
     ),
 )
-@click.argument("recipes", nargs=-1, metavar="[NAME]...", shell_complete=_completions.recipes)
+@click.argument("names", nargs=-1, metavar="[NAME]...", shell_complete=_completions.buildable)
 @click.option(
     "--wheel",
     type=click.Path(file_okay=False, path_type=Path),
@@ -39,20 +40,22 @@ from toolpin.workspace.lock_mode import LockMode
 def build_command(
     environment: str | None,
     mode: LockMode,
-    recipes: tuple[str, ...],
+    names: tuple[str, ...],
     wheel: Path | None,
     rebuild: bool,
     force: bool,
 ) -> None:
-    """Build kernels and source packages into the environment. It needs no GPU.
+    """Build kernels, source packages and first-use extensions. It needs no GPU.
 
-    A NAME is a recipe, which becomes `toolpin_kernels.<name>`, or a locked source package. With
-    no names, this builds toolpin's own recipes and those in the workspace's `recipes/` folder.
+    A NAME is a recipe, which becomes `toolpin_kernels.<name>`, a locked source package, an entry
+    of `[tool.toolpin.first-use]`, or a package that compiles at first use, such as `deepspeed`.
+    With no names, this builds toolpin's own recipes, those in the workspace's `recipes/` folder,
+    and all first-use extensions.
     """
     from toolpin.commands.build import build
 
     workspace = _workspace.require()
-    for path in build(workspace, environment, mode, recipes, wheel, rebuild=rebuild, force=force):
+    for path in build(workspace, environment, mode, names, wheel, rebuild=rebuild, force=force):
         click.echo(path)
 
 

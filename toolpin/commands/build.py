@@ -6,11 +6,13 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from toolpin import console, files
+from toolpin.build.first_use import ahead, ops
 from toolpin.build.recipes.build import build as build_recipes
 from toolpin.build.recipes.built_kernels import NAME
 from toolpin.build.recipes.known_recipes import KnownRecipes
 from toolpin.build.recipes.package import write_wheel
 from toolpin.commands.ensure import ensure
+from toolpin.documents.lockfile.model import Locked
 from toolpin.documents.manifest import known_packages
 from toolpin.errors import UsageError, did_you_mean
 from toolpin.system import detect
@@ -29,7 +31,7 @@ def build(
     rebuild: bool,
     force: bool,
 ) -> Iterator[Path]:
-    """Build the source packages and recipes that `words` name, or else every recipe.
+    """Build what `words` name, or else every recipe and every first-use op.
 
     With a `folder`, this yields each wheel that it has put there.
     """
@@ -37,11 +39,13 @@ def build(
     available = KnownRecipes(workspace.root)
     if folder:
         files.make_folder(folder)
-    packages = _named(
-        workspace, environment, [one for one in words if one not in available.folders]
-    )
-    recipes = [one for one in words if one not in packages]
-    if has_recipes := bool(recipes or not packages):
+    locked = _locked(workspace, environment)
+    known = ops.checked(workspace.manifest, locked, available.folders)
+    others = [one for one in words if one not in available.folders]
+    for_ops = [one for one in others if ops.named(known, one)]
+    packages = _named(workspace, locked, others, known, wants_wheels=bool(folder))
+    recipes = [one for one in words if one not in (*packages, *for_ops)]
+    if has_recipes := bool(recipes or not words):
         available.check(recipes)
 
     if names := [*dict.fromkeys(packages.values())]:
@@ -60,20 +64,41 @@ def build(
         if folder:
             yield write_wheel(result.contents, folder, result.bound_to)
 
+    # Installing may have changed the lock.
+    known = ops.checked(workspace.manifest, _locked(workspace, environment), available.folders)
+    if not folder and (for_ops or (known and not words)):
+        ahead.build(ensure(workspace, environment, mode, as_job=True), for_ops, rebuild=rebuild)
 
-def _named(workspace: Workspace, environment: str | None, words: Sequence[str]) -> dict[str, str]:
+
+def _locked(workspace: Workspace, environment: str | None) -> Locked | None:
+    name = workspace.environment_name(environment)
+    return workspace.lock.get(name, detect.conda_platform()) if workspace.lock else None
+
+
+def _named(
+    workspace: Workspace,
+    locked: Locked | None,
+    words: Sequence[str],
+    known: Sequence[ops.Op],
+    *,
+    wants_wheels: bool,
+) -> dict[str, str]:
     """Those of `words` that name a source package, each with the name that the lock has."""
-    lock, name = workspace.lock if words else None, workspace.environment_name(environment)
-    if not (locked := lock and lock.get(name, detect.conda_platform())):
-        return {}
     entries, found = known_packages.of(workspace.manifest), {}
+    sources = locked.source_packages if locked else []
     for word in words:
         entry = known_packages.find(entries, word)
         package = entry.name if entry else canonicalize_name(word)
-        if package in locked.source_packages:
+        if package in sources:
             found[word] = package
-        elif package in locked.pypi or ((entry and entry.conda) or package) in locked.conda:
-            flag = workspace.flag_for(name)
+        elif ops.named(known, word) and not wants_wheels:
+            continue
+        elif word in (op.name for op in known):
+            raise UsageError(
+                f"`{word}` is compiled at first use, so it has no wheel", hint="leave out `--wheel`"
+            )
+        elif locked and ops.version_in(locked, entry or known_packages.Extension(package)):
+            flag = workspace.flag_for(locked.environment)
             first = f"toolpin remove{flag} {package} && " * (package not in locked.pypi)
             command = f"{first}toolpin add{flag} --from-source {package}"
             raise UsageError(
@@ -82,8 +107,15 @@ def _named(workspace: Workspace, environment: str | None, words: Sequence[str]) 
                 if entry or not first
                 else "to compile it, take it from PyPI in place of conda, with `add --from-source`",
             )
-        elif hint := did_you_mean(Path(word).name, locked.source_packages):
-            raise UsageError(f"there is no recipe or source package `{word}`", hint=hint)
+        elif locked and entry and (entry.first_use or entry.cuda_first_use):
+            raise UsageError(
+                f"`{word}` is not in the lock",
+                hint=f"run `toolpin add{workspace.flag_for(locked.environment)} {package}` first",
+            )
+        elif hint := did_you_mean(Path(word).name, [*sources, *ops.words(known)]):
+            raise UsageError(
+                f"there is no recipe, source package or first-use extension `{word}`", hint=hint
+            )
     return found
 
 

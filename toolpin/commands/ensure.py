@@ -85,14 +85,13 @@ def report_failed(
     environment: str, installed: Installation, errors: list[BuildFailed], *, is_strict: bool
 ) -> None:
     """`errors` are those of this command. An earlier one has left only its messages."""
+    from toolpin.build.packages import failure
     from toolpin.documents.manifest.tool_table import environment_flag
 
     flag = "".join(f" {word}" for word in environment_flag(environment))
     retry = f"`toolpin install{flag}` tries again"
     errors = errors or [BuildFailed(text, output="") for text in installed.failed.values()]
-    hints = [*dict.fromkeys(one.hint for one in errors if one.hint), retry]
-    message = "\n".join(one.message for one in errors)
+    error = failure.together(errors, retry)
     if is_strict:
-        output = "\n".join(one.output for one in errors)
-        raise BuildFailed(message, output=output, hint="\n".join(hints))
-    console.warn(f"{message}\nthe rest of `{environment}` is installed, and {retry}")
+        raise error
+    console.warn(f"{error.message}\nthe rest of `{environment}` is installed, and {retry}")

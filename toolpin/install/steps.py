@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from toolpin import console
+from toolpin.build.first_use.results import Results
 from toolpin.build.packages import installed as installed_sources
 from toolpin.build.packages import switches
 from toolpin.build.recipes import built_kernels
@@ -64,7 +65,7 @@ def install(
     _warn_if_unfit(toolchain, owner)
     planned = _plan(manifest, locked, prefix, pixi)
     # A wrong entry is reported before gigabytes are installed.
-    entries = known_packages.of(manifest)
+    entries, built_ahead = known_packages.of(manifest), Results(workspace, locked, planned)
     if python:
         planned = replace(planned, attached=python, switches=switches.of_all(entries, toolchain))
 
@@ -100,6 +101,8 @@ def install(
     for gone in installed_sources.every(prefix).keys() - {*locked.source_packages}:
         installed_sources.forget(prefix, gone)
     built = sources().run(rebuild) if builds and locked.source_packages else Outcome()
+    for op in built_ahead.restore():
+        console.say(f"From the cache: `{op}`")
 
     failed = (libraries.failures(workspace, locked, planned) if builds else {}) | built.failed
     done = replace(

@@ -1,6 +1,7 @@
 """The error of a source package that did not build."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from toolpin import console
@@ -38,6 +39,12 @@ def of(name: str, error: ToolpinError) -> BuildFailed:
     if isinstance(error, BuildFailed) and error.message.startswith(f"`{name}` did not build"):
         return error
     return BuildFailed(f"`{name}` did not build\n  {error.message}", output="", hint=error.hint)
+
+
+def together(errors: Sequence[BuildFailed], *more_hints: str) -> BuildFailed:
+    hints = [*dict.fromkeys(one.hint for one in errors if one.hint), *more_hints]
+    message, output = "\n".join(one.message for one in errors), (one.output for one in errors)
+    return BuildFailed(message, output="\n".join(output), hint="\n".join(hints))
 
 
 def hint_for(name: str, output: str, *, was_offline: bool) -> str | None:

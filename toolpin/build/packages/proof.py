@@ -37,11 +37,16 @@ def libraries(
 
 
 def fault(
-    environment: Environment, name: str, built: Libraries, code: Set[Arch], needs_code: bool
+    environment: Environment,
+    name: str,
+    built: Libraries,
+    code: Set[Arch],
+    needs_code: bool,
+    builder: str = "",
 ) -> Fault | None:
     """Why the package with these libraries and this device code must not be installed."""
     if built:
-        loadable = Loadable(environment)
+        loadable = Loadable(environment, builder)
         found = loadable.verdict(loadable.needs(built), name, [*built.values()])
         if found.is_unusable:
             return Fault(describe(found), loadable.hint(name, found.worst[1]))

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from toolpin import console, files, folders
 from toolpin.build import store
+from toolpin.build.first_use import ops
 from toolpin.build.packages import installed as installed_sources
 from toolpin.build.packages import package
 from toolpin.build.recipes import libraries
@@ -170,6 +171,7 @@ def _builds_of(workspace: Workspace, locked: Locked) -> Iterator[Path]:
             if built and built.entry
             else store.folder(caches, key, one)
         )
+    yield from (op.home(caches, key) for op in ops.of(manifest, locked))
     for recipe in KnownRecipes(manifest.root).folders:
         current = libraries.entries(layout.state(installed.prefix), recipe) if installed else []
         # Of a recipe that has not been built here, any entry may be the current one.

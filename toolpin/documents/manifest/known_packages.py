@@ -1,6 +1,7 @@
 """What each known extension needs: `catalogue.toml`, under a project's own entries."""
 
 import functools
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
@@ -18,6 +19,8 @@ from toolpin.toolchain.arch import Arch, arch_list, parse_archs
 
 _OF_SOURCE = {"git", "rev", "tag", "subdirectory"}
 _SWITCHES = {"env", "cuda-env", "config-settings", "cxx-flags", "nvcc-flags"}
+is_op_name = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,79}").fullmatch
+"""It names a folder and a log, and is typed after `toolpin build`."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,9 @@ class Extension:
     files: int = 0
     cpu_minutes: float = 0
     prebuilt: bool = True
+    first_use: Mapping[str, str] = field(default_factory=dict)
+    cuda_first_use: Mapping[str, str] = field(default_factory=dict)
+    """In both, an op that is switched off has no code."""
     own_keys: frozenset[str] = frozenset()
     """Those that the project's own entry sets."""
 
@@ -164,6 +170,13 @@ def _settings(value: Any) -> dict[str, Any]:
     return {key: _texts(one) if isinstance(one, list) else _text(one) for key, one in value.items()}
 
 
+def _ops(value: Any) -> dict[str, str]:
+    for name, code in value.items():
+        if not is_op_name(name) or not (code is False or (isinstance(code, str) and code.strip())):
+            raise ValueError
+    return {name: code or "" for name, code in value.items()}
+
+
 _READERS: dict[str, tuple[str, Any]] = {
     "git rev tag subdirectory conda": ("a string", _text),
     "version": ("a version", lambda one: str(Version(_text(one)))),
@@ -183,6 +196,10 @@ _READERS: dict[str, tuple[str, Any]] = {
         lambda one: [text for text in _strings(one) if Requirement(text)],
     ),
     "env cuda-env run-env": ("a table of variables with strings as values", _variables),
+    "first-use cuda-first-use": (
+        "a table that gives Python code, or `false`, for names such as `fused_adam`",
+        _ops,
+    ),
     "config-settings": ("a table of strings", _settings),
     "sdist prebuilt same-cuda launcher keep-archs target-gpu network device-code": (
         "`true` or `false`",

@@ -96,7 +96,8 @@ def request(manifest: Manifest, owner: str) -> Request:
     table = manifest.table(manifest.data, *keys)
     place = f"`[{'.'.join(keys)}]` of `{manifest.path}`"
     allowed: tuple[str, ...] = (*KEYS, NVCC_KEY, ATTACHED_KEY, "with", "why")
-    allowed += ("format", "environments", "extensions", "wheel-indexes") if owner == DEFAULT else ()
+    if owner == DEFAULT:
+        allowed += ("format", "environments", "extensions", "wheel-indexes", "first-use")
     for key in table:
         if key not in allowed:
             hint = did_you_mean(key, allowed) or f"the keys are {', '.join(KEYS)}"
@@ -152,6 +153,27 @@ def source_of(manifest: Manifest, environment: str) -> str | None:
 
 def wheel_indexes(manifest: Manifest) -> list[str]:
     return manifest.strings(_settings(manifest), "wheel-indexes")
+
+
+def first_use(manifest: Manifest) -> dict[str, str]:
+    """For each name, the Python code that makes a loader compile."""
+    table = manifest.table(_settings(manifest), "first-use")
+    place = f"in `[tool.toolpin.first-use]` of `{manifest.path}`"
+    for name, code in table.items():
+        if isinstance(code, dict) and code:  # TOML has split the name at a dot.
+            name = f"{name}.{next(iter(code))}"
+        if not known_packages.is_op_name(name):
+            raise ToolpinError(
+                f"`{name}` {place} cannot be a name",
+                hint='write a line such as `my-op = "import ops"`, with a short name of letters, '
+                "digits, `-` and `_`",
+            )
+        if not isinstance(code, str) or not code.strip():
+            raise ToolpinError(
+                f"`{name}` {place} must be a string of Python code",
+                hint=f'write a line such as `{name} = "import ops; ops.load()"`',
+            )
+    return dict(table)
 
 
 def sources_in_use(manifest: Manifest) -> set[str]:

@@ -1,0 +1,123 @@
+"""What the runs of an op have read and made. While all that they read stays, so does the result."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+
+from toolpin import __version__, files
+from toolpin.build.first_use.ops import Op
+from toolpin.build.inputs import names, observed
+from toolpin.build.launcher import flags
+from toolpin.build.launcher.events import Event
+from toolpin.workspace.activation import digests
+from toolpin.workspace.activation.variables import SHELL_OWN
+from toolpin.workspace.environment import Environment
+
+_MACHINE = ("/proc/", "/sys/", "/dev/")
+_ASKS_THE_MACHINE = ("lscpu", "df")
+_NOTE = "inputs.json"
+
+
+@dataclass
+class Seen:
+    """`work` is the folder of the runs."""
+
+    environment: Environment
+    work: Path
+    read: dict[str, int] = field(default_factory=dict)
+    """Files and listed folders, each with when it was first read."""
+    compiled: set[str] = field(default_factory=set)
+    """Those of them that a compiler has read."""
+    probed: set[str] = field(default_factory=set)
+    written: set[str] = field(default_factory=set)
+    is_whole: bool = True
+    """False if a program may have read more."""
+    is_native: bool = False
+
+    def add(self, of_python: Iterable[Event], of_launcher: Iterable[Event]) -> list[Path]:
+        """Returns the files that this run has written."""
+        written, has_python, real = set[str](), False, cache(os.path.realpath)
+
+        def path_of(item: str) -> str:
+            folder, name = os.path.split(item)
+            return os.path.normpath(os.path.join(real(folder), name))
+
+        for is_launcher, told in ((False, of_python), (True, of_launcher)):
+            for kind, time, items in told:
+                has_python |= kind == "python"
+                self.is_native |= is_launcher and kind == "processor"
+                if kind in ("read", "listed", "list"):
+                    paths = [*map(path_of, items[:1] if kind == "list" else items)]
+                    self.read |= {one: min(time, self.read.get(one, time)) for one in paths}
+                    self.compiled.update(paths if is_launcher and kind == "read" else ())
+                elif kind in ("probe", "write"):
+                    (written if kind == "write" else self.probed).update(map(path_of, items))
+                elif kind == "program":
+                    self.is_whole &= self._is_watched(*items[1:])
+        self.is_whole &= has_python
+        self.written |= written
+        return sorted(map(Path, written))
+
+    def _is_watched(self, program: str, *arguments: str) -> bool:
+        is_ours = program.startswith(f"{self.environment.state}/")  # The launcher, or our ninja.
+        is_harmless = os.path.basename(program) in _ASKS_THE_MACHINE
+        return (
+            is_ours
+            or is_harmless
+            or (bool(arguments) and all(map(observed._ASKS_ONLY, arguments)))
+            or os.path.basename(program) in observed._READS_NOTHING
+        )
+
+    def _inputs(self, paths: Iterable[str]) -> list[str]:
+        others = (f"{self.work.resolve()}/", *_MACHINE)
+        return sorted(one for one in {*paths} - self.written if not f"{one}/".startswith(others))
+
+    def sources(self, places: names.Places) -> list[str]:
+        """The workspace's code that was read, and the environment's that was compiled."""
+        code = {*self.compiled, *(one for one in self.read if one.endswith(".py"))}
+        found = []
+        for path in self._inputs(code):
+            if path.startswith(f"{places.prefix}/"):
+                found += flags.sources([path])
+            elif path.startswith(f"{places.base}/"):
+                found.append(path)
+        return [*map(places.name, found)]
+
+    def note(self, op: Op, folder: Path) -> None:
+        """Note all this beside the result, unless a file has changed since it was read."""
+        stamps = files.stamps(self._inputs(self.read))
+        # The stamps come first, so an edit shows either here or in the next command.
+        for path in (one for one in stamps if stamps[one]):
+            with contextlib.suppress(OSError):
+                status = os.stat(path)
+                changed = status.st_ctime_ns if status.st_nlink == 1 else status.st_mtime_ns
+                self.is_whole &= changed < self.read[path]
+        if self.is_whole:
+            probed = {one: os.path.exists(one) for one in self._inputs(self.probed)}
+            files.write(
+                folder / _NOTE, json.dumps([_setting(self.environment, op), stamps, probed])
+            )
+
+
+def is_unchanged(environment: Environment, op: Op, folder: Path) -> bool:
+    """Whether another run of the op would read what the last one has."""
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        setting, stamps, probed = json.loads((folder / _NOTE).read_bytes())
+        return bool(
+            setting == _setting(environment, op)
+            and stamps == files.stamps(stamps)
+            and probed == {one: os.path.exists(one) for one in probed}
+        )
+    return False
+
+
+def _setting(environment: Environment, op: Op) -> str:
+    """All that is no file. A variable's value may be a secret."""
+    variables = sorted(one for one in environment.for_users.items() if one[0] not in SHELL_OWN)
+    entry = replace(op.entry, own_keys=frozenset(), first_use={}, cuda_first_use={})
+    lock = environment.workspace.require_lock().text
+    return digests.private(ascii([__version__, op.key, entry, lock, variables]))
