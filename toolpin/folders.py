@@ -30,13 +30,13 @@ def is_for_exec(root: Path) -> bool:
     return root.parent.resolve() == for_exec().resolve()
 
 
-def private() -> Path:
+def private(parent: str | None = None) -> Path:
     """A temporary folder that all of this user's processes on this machine share."""
-    folder = Path(tempfile.gettempdir(), f"toolpin-{os.getuid()}")
+    folder = Path(parent or tempfile.gettempdir(), f"toolpin-{os.getuid()}")
     with suppress(FileExistsError):
         folder.mkdir(mode=0o700)
     is_ours = (found := folder.lstat()).st_uid == os.getuid() and stat.S_ISDIR(found.st_mode)
-    return folder if is_ours else Path(tempfile.mkdtemp(prefix="toolpin-"))
+    return folder if is_ours else Path(tempfile.mkdtemp(prefix="toolpin-", dir=parent))
 
 
 def data_home() -> Path:

@@ -47,6 +47,13 @@ def test_an_installed_workspace_runs_from_a_read_only_folder(mounted, workspace)
     extensions = hook["environment_variables"]["TORCH_EXTENSIONS_DIR"]
     assert os.path.commonpath([extensions, workspace.root]) != str(workspace.root)
     assert run("install", "--locked", cwd=workspace.root).returncode == 0
+    homeless = dict.fromkeys(
+        ("HOME", "TOOLPIN_CACHE_DIR", "XDG_CACHE_HOME"), f"{workspace.root}/no"
+    )
+    homeless["TMPDIR"] = str(workspace.root.parent)
+    done = run("run", "printenv", "TORCH_EXTENSIONS_DIR", cwd=workspace.root, env=homeless)
+    assert done.stdout.startswith(f"{(own := workspace.root.with_name('toolpin-0'))}/"), done.stderr
+    assert own.stat().st_mode & 0o777 == 0o700
     assert run("info", cwd=workspace.root).returncode == 0
 
     workspace.edit("[dependencies]", '[dependencies]\nleft-pad = "*"')

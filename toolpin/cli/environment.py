@@ -92,18 +92,27 @@ def run_command(environment: str | None, mode: LockMode, words: tuple[str, ...])
 )
 @shell_option
 @json_option
+@click.option(
+    "--for-image",
+    is_flag=True,
+    help="Print sh code to store in a container image. It serves any user on any machine.",
+)
 @lock_mode_options
 def shell_hook_command(
-    environment: str | None, mode: LockMode, shell: str | None, as_json: bool
+    environment: str | None, mode: LockMode, shell: str | None, as_json: bool, for_image: bool
 ) -> None:
     """Print the shell code that activates the environment in the current shell."""
     from toolpin.commands.ensure import ensure
     from toolpin.workspace.activation import shells
 
+    if for_image and (as_json or shell == "fish"):
+        raise click.UsageError("`--for-image` prints only code for sh, bash and zsh")
     active = ensure(_workspace.require(), environment, mode)
     changed, removed = shells.changes(active.for_users, os.environ)
     if as_json:
         print_json({"environment_variables": changed, "unset": removed})
+    elif for_image:
+        click.echo(os.fsencode(shells.for_image(active, changed, removed)), nl=False)
     else:
         click.echo(os.fsencode(shells.hook(shell_name(shell), changed, removed)), nl=False)
 

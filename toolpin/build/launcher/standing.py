@@ -34,6 +34,7 @@ def for_call(
     is_torchs = bool(settings.attached) or flags.uses_torch(arguments) or _plan_uses_torch(here)
     archs = settings.archs if is_nvcc and is_torchs and not habits.get("keep_archs") else ""
     given = os.environ.get("MAX_JOBS", "")
+    standing = standing if settings.attached else _with_checkout(standing, source)
     neutral = _movable(settings, standing, here, root)
     caching = {**settings.ccache_variables, "CCACHE_DIR": _ccache_folder(settings.scratch)}
     if not neutral:  # Its debug information and its `__FILE__` must name this very folder.
@@ -98,6 +99,14 @@ def _plan_uses_torch(here: str) -> bool:
     if folder := _above(here, ("CMakeCache.txt",)):
         return b"\nTORCH_LIBRARY:" in search.content(f"{folder}/CMakeCache.txt")
     return b"torch/include" in search.content(f"{here}/build.ninja")
+
+
+def _with_checkout(standing: Standing, source: str) -> Standing:
+    """An image has its own workspace, and may run the code of another copy, which is mounted."""
+    prefix, _ = standing.folders
+    copy = os.path.isabs(source) and _above(os.path.dirname(source), ("pixi.lock",))
+    is_inside = any(source.startswith(f"{one}/") for one in standing.folders)
+    return replace(standing, folders=[prefix, copy]) if copy and not is_inside else standing
 
 
 def _movable(settings: Settings, standing: Standing, here: str, root: str | None) -> list[str]:

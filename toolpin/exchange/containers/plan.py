@@ -112,15 +112,8 @@ def plan(workspace: Workspace, locked: Locked, spec: str | None, *, frozen: bool
     steps = [Step(["The locked packages. Extensions are compiled here."], relative(first), install)]
     if folders:
         steps.append(Step(["The workspace's own packages."], folders, toolpin("install", mode)))
-    hook = shlex.join(["toolpin", "shell-hook", "--frozen", "--shell", "bash", *flag])
-    own_folder = "${HOME:-/tmp}/.cache/torch_extensions/$TOOLPIN_TOOLCHAIN_KEY"
-    activate = [
-        f"{hook} > {ACTIVATION}",
-        f"sed -i -E '/^export (MAX_JOBS|TORCH_EXTENSIONS_DIR)=/d' {ACTIVATION}",
-        f"echo 'export TORCH_EXTENSIONS_DIR=\"${{TORCH_EXTENSIONS_DIR:-{own_folder}}}\"' "
-        f">> {ACTIVATION}",
-        f"echo '. {ACTIVATION}' >> /etc/bash.bashrc",
-    ]
+    hook = shlex.join(["toolpin", "shell-hook", "--frozen", "--for-image", *flag])
+    activate = [f"{hook} > {ACTIVATION}", f"echo '. {ACTIVATION}' >> /etc/bash.bashrc"]
     steps.append(Step(["An activation for any user, also in a read-only image."], [], activate))
     used = used_recipes.of(manifest.root, toolchain, has_extensions=bool(locked.source_packages))
     comment = used_recipes.comment(

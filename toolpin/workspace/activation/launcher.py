@@ -19,6 +19,11 @@ def folder(prefix: Path) -> Path:
     return layout.state(prefix) / "launcher"
 
 
+def own_places() -> tuple[str, str]:
+    """This toolpin's Python, and the folder that has its package."""
+    return sys.executable, str(Path(toolpin.__file__).parents[1])
+
+
 def programs(installed: Installation) -> list[str]:
     """The folders for `PATH`."""
     names = ["bin", *(["nvcc/bin"] if installed.toolchain.nvcc else [])]
@@ -38,10 +43,7 @@ def changes(variables: Mapping[str, str], installed: Installation) -> dict[str, 
     if installed.toolchain.nvcc:
         stand_ins |= dict.fromkeys(("CUDA_HOME", "CUDA_PATH"), (tree, cuda))
         stand_ins["CUDACXX"] = tree / "bin" / "nvcc", cuda / "bin" / "nvcc"
-    changed = {
-        PYTHON_VARIABLE: sys.executable,
-        CODE_VARIABLE: str(Path(toolpin.__file__).parents[1]),
-    }
+    changed = dict(zip((PYTHON_VARIABLE, CODE_VARIABLE), own_places(), strict=True))
     for name, (real, stand_in) in stand_ins.items():
         with suppress(OSError):
             if real.samefile(variables.get(name, "")) and stand_in.exists():

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import shutil
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NoReturn
@@ -11,7 +12,7 @@ from typing import NoReturn
 from toolpin import files, folders
 from toolpin.errors import ToolpinError
 from toolpin.system import clean_env
-from toolpin.workspace.activation import launch
+from toolpin.workspace.activation import launch, launcher, own_folders
 from toolpin.workspace.environment import Environment
 
 # Each start-up file runs the user's own first and activates after it, so that the toolchain wins
@@ -82,6 +83,18 @@ def hook(shell: str, changed: Mapping[str, str], removed: list[str]) -> str:
         lines += [f"export {name}={shlex.quote(value)}" for name, value in changed.items()]
         lines.append("hash -r")
     return "\n".join(lines) + "\n"
+
+
+def for_image(environment: Environment, changed: Mapping[str, str], removed: list[str]) -> str:
+    """Code that is stored, for any user on any machine. Each start asks for what those decide."""
+    lasting = {k: v for k, v in changed.items() if k not in ("MAX_JOBS", own_folders.VARIABLE)}
+    # Two images have the same paths, and may share a home folder.
+    key = f"{environment.key}-{zlib.crc32(environment.workspace.require_lock().text.encode()):08x}"
+    code = f"import sys; sys.path.append(sys.argv[1]); from {own_folders.__name__} import main; "
+    python, package = launcher.own_places()
+    words = [python, "-I", "-S", "-c", f"{code}main(*sys.argv[2:])", package]
+    asking = shlex.join([*words, str(environment.state), key])
+    return hook("bash", lasting, removed) + f'eval "$({asking})"\n'
 
 
 def _fish_quote(text: str) -> str:

@@ -15,14 +15,14 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import toolpin
-from toolpin import files, folders
+from toolpin import files
 from toolpin.errors import ToolpinError
 from toolpin.system import clean_env, process, resources
 from toolpin.toolchain import paths
 from toolpin.toolchain.model import WHEEL_TORCH
 from toolpin.toolchain.versions import major
 from toolpin.workspace import discovery, layout
-from toolpin.workspace.activation import attached
+from toolpin.workspace.activation import attached, own_folders
 from toolpin.workspace.install_record import Installation
 
 KEY_VARIABLE = "TOOLPIN_TOOLCHAIN_KEY"
@@ -35,7 +35,8 @@ def host_variables(installed: Installation, around: Mapping[str, str]) -> dict[s
     if not variables.get("MAX_JOBS"):
         variables["MAX_JOBS"] = str(resources.jobs(resources.memory(), resources.cores()))
     variables["PATH"] = os.pathsep.join([str(_shims(installed)), variables["PATH"]])
-    variables["TORCH_EXTENSIONS_DIR"] = str(_extensions_folder(installed))
+    state = layout.state(installed.prefix)
+    variables[own_folders.VARIABLE] = str(own_folders.extensions(state, installed.key))
     variables[KEY_VARIABLE] = installed.key
     if installed.toolchain.torch_from == WHEEL_TORCH:
         site = paths.ToolchainPaths.in_prefix(installed.prefix, installed.toolchain).site_packages
@@ -95,12 +96,6 @@ def activate(
     for name in (paths.CUDA_TREE_VARIABLE, paths.CUDA_HOME_VARIABLE):
         variables.pop(name, None)
     return clean_env.with_undo(variables, around)
-
-
-def _extensions_folder(installed: Installation) -> Path:
-    state = layout.state(installed.prefix)
-    home = state if os.access(state, os.W_OK) else folders.cache()
-    return home / "torch_extensions" / f"{installed.key}-{resources.cpu_type()}"
 
 
 def own_command() -> list[str]:
