@@ -23,8 +23,8 @@ def extensions(state: Path, key: str) -> Path:
 
 def _first_usable(inner: Path, *lasting: Callable[[], Path]) -> Path | None:
     """`inner`, at a place that can be written, and from which a library may load."""
-    places: list[Callable[[], Path]] = [*lasting, folders.private]
-    for place in (*places, lambda: folders.private("/var/tmp")):
+    temporary: list[Callable[[], Path]] = [folders.private, lambda: folders.private("/var/tmp")]
+    for place in (*lasting, *temporary):
         with suppress(OSError, RuntimeError):  # The second, if the user has no home.
             folder = place() / inner
             there = next(one for one in (folder, *folder.parents) if os.path.exists(one))
