@@ -134,11 +134,17 @@ class SourceInstall:
             built, theirs = Built(*found[:2]), found[2]
             switches = {k: v for k, v in built.record.switches.items() if k in theirs}
         else:
-            built = self._obtain(one, builder, present.record if present else None, anew=anew)
+            built = self._obtain(one, builder, present, anew=anew)
         installed.forget(prefix, one.name)
-        self._uninstall(one)
         origin = distributions.direct_url(one.location, root, editable=one.is_editable)
-        distributions.install(self._paths, {built.wheel: origin})
+        contents = editable.contents(built.wheel) if one.is_editable else ""
+        is_same = present and (present.contents, present.identity) == (
+            contents,
+            self._identity(one),
+        )
+        if anew or not (contents and is_same):
+            self._uninstall(one)
+            distributions.install(self._paths, {built.wheel: origin})
         editable.keep(root, one.name, built.libraries)
         entry = None if one.is_editable else store.place(self._home(one), built.record)
         shell = clean_env.scrub(os.environ) | switches
@@ -151,6 +157,7 @@ class SourceInstall:
             sorted({*outer, *theirs}),
             {name: value for name, value in outer.items() if is_switch(value)},
             built.libraries,
+            contents,
         )
         installed.save(prefix, one.name, now)
         builder.finish()
@@ -186,12 +193,16 @@ class SourceInstall:
     ) -> str | None:
         if present.key != f"{self._environment.key}/{one.key}":
             return "its source, its entry, its build requirements or the toolchain has changed"
-        was = present.record.values
-        now = {name: was[name] for name in was.keys() & present.outer}
-        if changed := differences(was, now | by.current.values(present.record.reads)):
+        if changed := _changed(present, by):
             return names.describe(changed[0])
         is_whole = present.identity == self._identity(one) and editable.are_kept(present.libraries)
         return None if is_whole else "its installed files have changed"
+
+    def _is_edit(self, one: SourcePackage, present: installed.Installed, by: Builder) -> bool:
+        return present.key == f"{self._environment.key}/{one.key}" and all(
+            name.startswith((names.FILE, names.UNSEEN)) and local_files.is_c_family(name)
+            for name in _changed(present, by)
+        )
 
     def export(self, one: SourcePackage, folder: Path, *, force: bool) -> Path:
         """Copy the package's wheel into `folder`. For an editable one, an ordinary one is built."""
@@ -245,10 +256,16 @@ class SourceInstall:
         return store.folder(self._workspace.caches, self._environment.key, one)
 
     def _obtain(
-        self, one: SourcePackage, builder: Builder, last: store.Record | None, *, anew: bool
+        self,
+        one: SourcePackage,
+        builder: Builder,
+        present: installed.Installed | None,
+        *,
+        anew: bool,
     ) -> Built:
         """A build under which a file has changed is made once more."""
-        home = self._home(one)
+        home, last = self._home(one), present.record if present else None
+        is_edit = bool(present and not anew and self._is_edit(one, present, builder))
         with nullcontext() if one.is_editable else Mutex.EXTENSION.at(home / "lock"):
             if not anew and (found := store.find(home, builder.current.fits)):
                 console.say(f"From the cache: `{one.name}`")
@@ -256,7 +273,13 @@ class SourceInstall:
             for is_first in (True, False):
                 builder.clear()
                 source, count = self._source(one, builder.work), store.files_compiled(home)
-                built = builder.build(source, last, earlier_files=count, anew=anew and is_first)
+                built = builder.build(
+                    source,
+                    last,
+                    earlier_files=count,
+                    anew=anew and is_first,
+                    is_edit=is_edit and is_first,
+                )
                 last = replace(built.record, switches=builder.current.switches(built.record.values))
                 built = replace(built, record=last)
                 if not (edited := [name for name, value in last.values.items() if value == EDITED]):
@@ -278,3 +301,10 @@ class SourceInstall:
             raise ToolpinError(f"`{one.location.address}` does not exist", hint="restore it")
         pypi_files.obtain(self._workspace.connection, own, offline=self._offline)
         return sources.unpack(own[0].path, work / "source") / one.subdirectory
+
+
+def _changed(present: installed.Installed, by: Builder) -> list[str]:
+    """The inputs that are no longer those of the installed build."""
+    was = present.record.values
+    now = {name: was[name] for name in was.keys() & present.outer}
+    return differences(was, now | by.current.values(present.record.reads))

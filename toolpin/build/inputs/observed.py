@@ -17,6 +17,7 @@ from toolpin.build.launcher import flags
 from toolpin.build.launcher.events import Event
 from toolpin.build.packages import local_files
 from toolpin.build.packages.package import SourcePackage
+from toolpin.build.portable import old_runtime
 from toolpin.system.clean_env import ATTACHED
 from toolpin.tools.uv import distributions
 from toolpin.workspace.environment import Environment
@@ -55,7 +56,8 @@ class Observer:
         self._package, self._stand_ins = package, f"{work}/tools-"
         self._places, self._real = names.Places.of(environment, package), cache(os.path.realpath)
         self._prefix = f"{self._places.prefix}/"
-        ours = (work, scratch, Path(toolpin.__file__).parent, environment.toolchain.nvcc_folder)
+        code, runtime = Path(toolpin.__file__).parent, old_runtime.kept_in(environment)
+        ours = (work, scratch, code, runtime, environment.toolchain.nvcc_folder)
         self._ignored = tuple(f"{os.path.realpath(one)}/" for one in ours if one)
         if python := environment.installation.attached:  # These name one environment of many.
             folder, name = os.path.split(python.executable)

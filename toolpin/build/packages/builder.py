@@ -72,12 +72,21 @@ class Builder:
             self.clear()
 
     def build(
-        self, source: Path, last: store.Record | None, *, earlier_files: int, anew: bool
+        self,
+        source: Path,
+        last: store.Record | None,
+        *,
+        earlier_files: int,
+        anew: bool,
+        is_edit: bool,
     ) -> Built:
-        """`source` is the package's folder. `anew` compiles even what ccache has."""
+        """`source` is the package's folder. `anew` compiles even what ccache has.
+
+        With `is_edit`, only C, C++ or CUDA files have changed since a build that has passed.
+        """
         owner = str(self._environment.prefix) if self._package.is_editable else ""
         leftovers = Leftovers(source, owner)
-        attempt = partial(self._attempt, source, last, leftovers, earlier_files)
+        attempt = partial(self._attempt, source, last, leftovers, earlier_files, is_edit=is_edit)
         try:
             built = attempt(anew=anew)
             if not leftovers.missed:
@@ -97,6 +106,7 @@ class Builder:
         earlier_files: int,
         *,
         anew: bool,
+        is_edit: bool,
     ) -> Built:
         before = {name: last.values.get(name) for name in last.reads} if last else {}
         self.current.values(before)
@@ -154,7 +164,9 @@ class Builder:
             try:
                 frontend = Frontend(source, interpreter, self.work, self.log, tick)
                 also = [*script.undeclared(source), *entry.build_requires]
-                wheel = frontend.wheel(also, options, editable=package.is_editable)
+                wheel = frontend.wheel(
+                    also, options, editable=package.is_editable, asks=not is_edit
+                )
             except BuildFailed as error:
                 hint = failure.hint_for(package.name, error.output, was_offline=is_closed)
                 why = failure.first_error(error.output)

@@ -3,8 +3,10 @@
 All environments share that folder, so each keeps a copy of its own build.
 """
 
+import hashlib
 import os
 import shutil
+import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -57,6 +59,12 @@ def add_finder(
     note = str(layout.editable_note(environment.workspace.root, name))
     files.write(unpacked / f"{module}.py", f"{code}\n\nstart({dict(kept)!a}, {note!a})\n")
     files.write(unpacked / f"{module}.pth", f"import {module}\n")
+
+
+def contents(wheel: Path) -> str:
+    with zipfile.ZipFile(wheel) as archive:
+        hashes = {one: hashlib.sha256(archive.read(one)).digest() for one in archive.namelist()}
+    return hashlib.sha256(repr(sorted(hashes.items())).encode()).hexdigest()
 
 
 def keep(root: Path, name: str, kept: Mapping[str, str]) -> None:

@@ -71,10 +71,13 @@ class Frontend:
             self._prepare("wheel", also, {})
             return Path(self._builder.metadata_path(self._work / "metadata"))
 
-    def wheel(self, also: Iterable[str], settings: Mapping[str, Any], *, editable: bool) -> Path:
+    def wheel(
+        self, also: Iterable[str], settings: Mapping[str, Any], *, editable: bool, asks: bool = True
+    ) -> Path:
+        """Without `asks`, the locked requirements are known to be all that the backend names."""
         kind: Any = "editable" if editable else "wheel"
         with self._reported():
-            self._prepare(kind, also, settings)
+            self._prepare(kind, also, settings, asks=asks)
             if (self._overlay / "mesonbuild").is_dir():  # An import may run it with no PYTHONPATH.
                 files.link(self._overlay / "bin" / "mesonbuild", "../mesonbuild")
             return Path(self._builder.build(kind, self._work / "wheel", settings))
@@ -105,12 +108,16 @@ class Frontend:
         files.write(config, f"[build]\nbuild_base = {work}/build\n[egg_info]\negg_base = {work}\n")
         return {"DIST_EXTRA_CONFIG": str(config)}
 
-    def _prepare(self, kind: Any, also: Iterable[str], settings: Mapping[str, Any]) -> None:
+    def _prepare(
+        self, kind: Any, also: Iterable[str], settings: Mapping[str, Any], *, asks: bool = True
+    ) -> None:
         interpreter, tools = self._interpreter, self._interpreter.tools
         supply: Callable[[Iterable[str]], None] = self._resolve
         if tools and tools.build:
-            present = interpreter.installed() | tools.install(interpreter.python, self._overlay)
-            supply = partial(tools.require, present, interpreter.markers)
+            locked = tools.install(interpreter.python, self._overlay)
+            if not asks:  # Asking runs the package's script, which imports torch once more.
+                return
+            supply = partial(tools.require, interpreter.installed() | locked, interpreter.markers)
         supply([*self._builder.build_system_requires, *also])
         supply(self._builder.get_requires_for_build(kind, settings))
 

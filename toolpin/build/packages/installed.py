@@ -27,6 +27,8 @@ class Installed:
     """The values of those that cannot be secrets. The next build has them too."""
     libraries: dict[str, str] = field(default_factory=dict)
     """Those that an editable build has put into its folder, each with this environment's copy."""
+    contents: str = ""
+    """A digest of an editable wheel's files. An edit to compiled code leaves them as they are."""
 
 
 def _path(prefix: Path, name: str) -> Path:

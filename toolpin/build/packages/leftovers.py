@@ -117,7 +117,7 @@ class Leftovers:
     def _new(self, until: float) -> tuple[files.Stamps, files.Stamps]:
         """What the build has surely made, and what is in doubt."""
         new = set(self._paths()).difference(self._note.before or ())
-        written, read = (self._told(self._note.log, kind) for kind in ("write", "read"))
+        written, read = self._told(self._note.log)
         for made in self._note.made.values():
             for name in made.keys() & written - new:
                 if _is_older(stamp := _stamp(self._folder / name), until):
@@ -132,19 +132,23 @@ class Leftovers:
         return {k: v for k, v in found.items() if k in sure}, doubted
 
     def _used(self, before: Iterable[str], log: str, started: int) -> Iterator[Path]:
-        told = self._told(log, "write") | self._told(log, "read")
-        for path in (self._folder / one for one in before if os.path.basename(one) in _SETTINGS):
+        settings = [self._folder / one for one in before if os.path.basename(one) in _SETTINGS]
+        told = set[str]().union(*self._told(log)) if settings else set()
+        for path in settings:
             top = os.path.join(os.path.dirname(path.relative_to(self._folder)), "")
             with suppress(OSError):
                 times = (one.lstat().st_mtime_ns for one in (path.parent, *path.parent.iterdir()))
                 if any(name.startswith(top) for name in told) or max(times) >= started:
                     yield path
 
-    def _told(self, log: str, kind: str) -> set[str]:
-        told = events.read(log) if os.path.exists(log) else ()
-        paths = {os.path.normpath(path) for one in told if one.kind == kind for path in one.items}
-        top = f"{self._folder}/"
-        return {path.removeprefix(top) for path in paths if path.startswith(top)}
+    def _told(self, log: str) -> tuple[set[str], set[str]]:
+        """What the build has written in the folder, and what it has read."""
+        found, top = {"write": set[str](), "read": set[str]()}, f"{self._folder}/"
+        for one in events.read(log) if os.path.exists(log) else ():
+            for path in map(os.path.normpath, one.items) if one.kind in found else ():
+                if path.startswith(top):
+                    found[one.kind].add(path.removeprefix(top))
+        return found["write"], found["read"]
 
     def _paths(self) -> set[str]:
         linked = (str(path.relative_to(self._folder)) for path in local_files.walk(self._folder))

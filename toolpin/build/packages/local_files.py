@@ -10,8 +10,10 @@ from toolpin import toml
 from toolpin.errors import ToolpinError
 from toolpin.system.network.download import sha256_of
 
+_C_FAMILY = r".*\.(c|cc|cpp|cxx|cu|cuh|h|hh|hpp|hxx|inc|inl|ipp|tpp)"
+is_c_family = re.compile(_C_FAMILY).fullmatch
 _IS_COMPILED = re.compile(
-    r".*\.(c|cc|cpp|cxx|cu|cuh|h|hh|hpp|hxx|inc|inl|ipp|tpp|pyx|pxd|rs|f90|cmake|in|mk)"
+    rf"{_C_FAMILY}|.*\.(pyx|pxd|rs|f90|cmake|in|mk)"
     r"|setup\.(py|cfg)|pyproject\.toml|CMakeLists\.txt|meson\.build|Makefile|Cargo\.(toml|lock)"
 ).fullmatch
 is_skipped = re.compile(r"\..*|__pycache__|node_modules|.*\.(egg|dist)-info").fullmatch

@@ -5,6 +5,7 @@ static library. That library's own old symbols are made undefined. Otherwise a f
 bring second copies of the runtime's state, such as the numbers of the locale's facets.
 """
 
+import hashlib
 import re
 import shutil
 import struct
@@ -12,9 +13,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from toolpin import files
+from toolpin import __version__, files
 from toolpin.errors import ToolpinError
 from toolpin.system import process
+from toolpin.system.mutex import Mutex
 from toolpin.toolchain import paths
 from toolpin.toolchain.model import WHEEL_TORCH
 from toolpin.toolchain.versions import release
@@ -32,13 +34,19 @@ void ios_base_library_init() {}
 static std::ios_base::Init streams __attribute__((init_priority(101)));
 """
 """From g++ 13, `<iostream>` leaves it to the runtime to open `std::cout`. An older one does not."""
+_MADE_LAST = "libgcc_s.so"
 _ALL_SYMBOLS, _SYMBOLS, _VERSIONS_DEFINED, _SYMBOL_VERSIONS = 2, 11, 0x6FFFFFFD, 0x6FFFFFFF
 _SYMBOL = struct.Struct("<IBBHQQ")
 _GLOBAL, _NOT_DEFAULT = 0x10, 0x8000
 
 
-def link_flags(environment: Environment, folder: Path) -> list[str]:
-    """Fill `folder`, and return the flags that go before a link's own."""
+def kept_in(environment: Environment) -> Path:
+    """Making the files takes longer than a small build does."""
+    return environment.state / "old-runtime"
+
+
+def link_flags(environment: Environment, link: Path) -> list[str]:
+    """Lead `link` to the runtime's files, and return the flags that go before a link's own."""
     prefix, toolchain = environment.prefix, environment.toolchain
     archive = next(prefix.glob("lib/gcc/*/*/libstdc++.a"), None)
     if toolchain.attached or not archive:
@@ -46,7 +54,19 @@ def link_flags(environment: Environment, folder: Path) -> list[str]:
     # The strings of the C++11 ABI, which conda's torch has, are not in the oldest runtime.
     is_oldest = toolchain.torch_from == WHEEL_TORCH and release(toolchain.sysroot or "9") < (2, 28)
     newest = NEWEST["2.17" if is_oldest else "2.28"]
-    shutil.rmtree(folder, ignore_errors=True)
+    parts = (archive, prefix / "lib" / "libgcc_s.so.1", prefix / "lib" / "libstdc++.so.6")
+    made_of = repr([__version__, newest, files.stamps(parts)])
+    folder = kept_in(environment) / hashlib.sha256(made_of.encode()).hexdigest()[:16]
+    with Mutex.BUILD.at(environment.state / "old-runtime.lock"):
+        if not (folder / _MADE_LAST).exists():
+            shutil.rmtree(folder.parent, ignore_errors=True)
+            _fill(folder, environment, archive, newest)
+    files.link(link, folder)
+    return [f"-L{link}", "-Xlinker", "--exclude-libs=streams.a:newer-c++.a"]
+
+
+def _fill(folder: Path, environment: Environment, archive: Path, newest: Mapping[str, str]) -> None:
+    prefix = environment.prefix
     folder.mkdir(parents=True)
 
     def run(tool: str, *arguments: str | Path, **options: Any) -> None:
@@ -63,8 +83,7 @@ def link_flags(environment: Environment, folder: Path) -> list[str]:
     run("g++", "-fPIC", "-c", "-xc++", "-", "-ostreams.o", input=_STREAMS, stdin=None)
     run("ar", "rcs", "streams.a", "streams.o")
     files.write(folder / "libstdc++.so", 'GROUP("old-c++.so" "streams.a" "newer-c++.a")\n')
-    files.write(folder / "libgcc_s.so", 'GROUP("old-gcc.so" -lgcc)\n')
-    return [f"-L{folder}", "-Xlinker", "--exclude-libs=streams.a:newer-c++.a"]
+    files.write(folder / _MADE_LAST, 'GROUP("old-gcc.so" -lgcc)\n')
 
 
 def _copy_with_old_symbols(library: Path, copy: Path, newest: Mapping[str, str]) -> set[bytes]:
