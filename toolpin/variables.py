@@ -8,6 +8,7 @@ _NAMES = {
     "locked": ("TOOLPIN_LOCKED", "PIXI_LOCKED"),
     "frozen": ("TOOLPIN_FROZEN", "PIXI_FROZEN"),
     "offline": ("TOOLPIN_OFFLINE", "PIXI_OFFLINE"),
+    "debug": ("TOOLPIN_DEBUG",),
 }
 _YES, _NO = ("1", "true", "yes", "on", "y", "t"), ("0", "false", "no", "off", "n", "f")
 
@@ -30,6 +31,19 @@ def turning_on(name: str) -> str | None:
 def flag_name(name: str) -> str:
     """How the user turned `--name` on, for a message: by a variable, or by the flag."""
     return turning_on(name) or f"--{name}"
+
+
+def wants_debug() -> bool:
+    return bool(turning_on("debug"))
+
+
+def refuse_debug(command: str) -> None:
+    """For a command whose result goes to other machines."""
+    if variable := turning_on("debug"):
+        raise UsageError(
+            f"`toolpin {command}` hands out no debug build, since that names this machine's paths",
+            hint=f"run it with `{variable}=0`",
+        )
 
 
 def is_on(variable: str) -> bool:

@@ -25,6 +25,7 @@ from toolpin.files import Stamps, stamps
 from toolpin.system import clean_env, resources
 from toolpin.system.mutex import Mutex
 from toolpin.system.network.download import sha256_of
+from toolpin.toolchain import debug_key
 from toolpin.toolchain.pypi.markers import marker_values
 from toolpin.tools.uv import distributions
 from toolpin.workspace import jobs, layout, pypi_files
@@ -44,6 +45,11 @@ class SourceInstall:
         self._environment, self._locked, self._offline = environment, locked, offline
         self._workspace, self._paths = environment.workspace, environment.paths
         self.packages = package.of(self._workspace.manifest, locked)
+        if debug_key.is_one(environment.key):  # A debug build names the folder of its sources.
+            self.packages = [
+                replace(one, built_with=(*one.built_with, str(one.folder))) if one.folder else one
+                for one in self.packages
+            ]
         self._interpreter = Interpreter(
             self._paths.python,
             self._paths.site_packages,
@@ -150,7 +156,7 @@ class SourceInstall:
         shell = clean_env.scrub(os.environ) | switches
         outer = {name: shell[name] for name in built.record.values.keys() & shell}
         now = installed.Installed(
-            f"{self._environment.key}/{one.key}",
+            self._key(one),
             self._identity(one),
             built.record,
             str(entry.relative_to(self._workspace.caches.kernels)) if entry else None,
@@ -191,7 +197,7 @@ class SourceInstall:
     def _why_outdated(
         self, one: SourcePackage, present: installed.Installed, by: Builder
     ) -> str | None:
-        if present.key != f"{self._environment.key}/{one.key}":
+        if present.key != self._key(one):
             return "its source, its entry, its build requirements or the toolchain has changed"
         if changed := _changed(present, by):
             return names.describe(changed[0])
@@ -199,7 +205,7 @@ class SourceInstall:
         return None if is_whole else "its installed files have changed"
 
     def _is_edit(self, one: SourcePackage, present: installed.Installed, by: Builder) -> bool:
-        return present.key == f"{self._environment.key}/{one.key}" and all(
+        return present.key == self._key(one) and all(
             name.startswith((names.FILE, names.UNSEEN)) and local_files.is_c_family(name)
             for name in _changed(present, by)
         )
@@ -245,15 +251,29 @@ class SourceInstall:
             self._install_again(one)
         return [path for path in folder.rglob("*") if path.is_file()]
 
-    def _builder(self, one: SourcePackage, switches: Mapping[str, str] = {}) -> Builder:
+    def _key(self, one: SourcePackage) -> str:
+        return f"{self._environment_for(one).key}/{one.key}"
+
+    def _environment_for(self, one: SourcePackage) -> Environment:
+        """Only a local package has a debug build. Another's sources are gone after its build."""
         environment = self._environment
+        if one.folder or not debug_key.is_one(environment.key):
+            return environment
+        key = debug_key.normal(environment.key)
+        normal = {**environment.variables, debug_key.VARIABLE: key, "TOOLPIN_DEBUG": ""}
+        return replace(
+            environment, installation=replace(environment.installation, key=key), variables=normal
+        )
+
+    def _builder(self, one: SourcePackage, switches: Mapping[str, str] = {}) -> Builder:
+        environment = self._environment_for(one)
         if switches:
             environment = replace(environment, variables={**environment.variables, **switches})
         tools = LockedTools(self._workspace, self._locked, one.name, offline=self._offline)
         return Builder(environment, replace(self._interpreter, tools=tools), self._locked, one)
 
     def _home(self, one: SourcePackage) -> Path:
-        return store.folder(self._workspace.caches, self._environment.key, one)
+        return store.folder(self._workspace.caches, self._environment_for(one).key, one)
 
     def _obtain(
         self,

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from toolpin import console
+from toolpin import console, variables
 from toolpin.cli import _workspace
 from toolpin.cli._options import (
     environment_option,
@@ -192,6 +192,7 @@ def pack_command(
     """
     from toolpin.commands.pack.packing import pack
 
+    variables.refuse_debug("pack")
     if everything and environment:
         raise click.UsageError("`--all` and `--environment` cannot be combined")
     if str(file) == "-":

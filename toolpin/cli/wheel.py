@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from toolpin import console
+from toolpin import console, variables
 from toolpin.cli import _workspace
 from toolpin.cli._options import compiler_options_but_cuda, example, offline_option, request_of
 from toolpin.errors import UsageError
@@ -74,6 +74,7 @@ def wheel_command(
     from toolpin.commands.init.flags import channel_name
     from toolpin.commands.wheel.single import wheels
 
+    variables.refuse_debug("wheel")
     here = _workspace.here()
     channels = [channel_name(one, here) for one in flags.pop("channel")]
     if out or torches:

@@ -6,7 +6,7 @@ from toolpin.build.launcher import scripts
 from toolpin.build.launcher.settings import Settings, Standing
 from toolpin.documents.manifest import known_packages
 from toolpin.documents.manifest.model import Manifest
-from toolpin.toolchain import facts, paths
+from toolpin.toolchain import debug_key, facts, paths
 from toolpin.toolchain.arch import arch_list
 from toolpin.workspace import layout
 from toolpin.workspace.activation import launcher
@@ -44,7 +44,7 @@ def settings(manifest: Manifest, installed: Installation) -> Settings:
         threads=1,
         ccache=str(ccache) if (ccache := prefix / "bin" / "ccache").exists() else None,
         ccache_variables=scripts.ccache_variables(
-            {"CCACHE_DIR": ""}, installed.key, "", anew=False
+            {"CCACHE_DIR": ""}, debug_key.normal(installed.key), "", anew=False
         ),
         scratch="",
         prefix=str(prefix),

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
-from toolpin import console
+from toolpin import console, variables
 from toolpin.build.first_use.results import Results
 from toolpin.build.packages import installed as installed_sources
 from toolpin.build.packages import switches
@@ -22,7 +22,7 @@ from toolpin.install import attached, cuda_tree, packages, standing_launcher, st
 from toolpin.install.place import settled
 from toolpin.install.verify import libraries
 from toolpin.system import cuda_toolkit, detect
-from toolpin.toolchain import pins, rules
+from toolpin.toolchain import debug_key, pins, rules
 from toolpin.toolchain.arch import arch_list
 from toolpin.toolchain.model import Target, Toolchain
 from toolpin.toolchain.paths import ToolchainPaths
@@ -71,9 +71,12 @@ def install(
 
     due = locked.without_folders() if skip_local else locked
 
-    def sources() -> SourceInstall:
+    def entered() -> Environment:
         inside = activate(workspace.manifest_path, name, planned, os.environ)
-        return SourceInstall(Environment(workspace, name, planned, inside), due, offline=offline)
+        return Environment(workspace, name, planned, inside)
+
+    def sources() -> SourceInstall:
+        return SourceInstall(entered(), due, offline=offline)
 
     def leaving() -> Collection[str]:
         if names := packages.leaving(workspace, locked, paths):
@@ -104,6 +107,11 @@ def install(
     for op in built_ahead.restore():
         console.say(f"From the cache: `{op}`")
 
+    if built_kernels.is_of_other_kind(
+        planned.paths.site_packages / built_kernels.NAME, planned.key
+    ):
+        _switch_kernels(entered())
+
     failed = (libraries.failures(workspace, locked, planned) if builds else {}) | built.failed
     done = replace(
         planned,
@@ -132,6 +140,7 @@ def _require_glibc(locked: Locked, owner: str) -> None:
 
 def _plan(manifest: Manifest, locked: Locked, prefix: Path, pixi: Pixi) -> Installation:
     toolchain = local_toolchain(manifest, locked)
+    key = pins.build_key(locked, toolchain)
     scripts, exports = _activation(manifest, locked)
     if toolchain.nvcc and local_gpus.named(manifest.root):
         exports.append([tool_table.ARCH_VARIABLE, arch_list(toolchain.archs)])
@@ -142,7 +151,7 @@ def _plan(manifest: Manifest, locked: Locked, prefix: Path, pixi: Pixi) -> Insta
         platform=locked.platform,
         prefix=prefix,
         pixi=str(pixi.program),
-        key=pins.build_key(locked, toolchain),
+        key=debug_key.of(key, prefix) if variables.wants_debug() else key,
         toolchain=toolchain,
         scripts=scripts,
         exports=exports,
@@ -156,14 +165,31 @@ def _plan(manifest: Manifest, locked: Locked, prefix: Path, pixi: Pixi) -> Insta
 def _remove_old_kernels(workspace: Workspace, environment: str, installed: Installation) -> None:
     sites = {*installed.prefix.glob("lib/python*/site-packages"), installed.paths.site_packages}
     for package in (site / built_kernels.NAME for site in sites):
-        if built_kernels.remove_if_stale(package, installed.key):
+        is_switch = built_kernels.is_of_other_kind(package, installed.key)
+        if not is_switch and built_kernels.remove_if_stale(package, installed.key):
             console.note("the toolchain changed, so its kernels are gone until `toolpin build`")
-    is_behind = os.environ.get(KEY_VARIABLE, installed.key) != installed.key
+    key = debug_key.normal(installed.key)
+    is_behind = debug_key.normal(os.environ.get(KEY_VARIABLE, key)) != key
     if is_behind and workspace.active_environment == environment:
         console.warn(
             "this shell still has the old toolchain's variables; leave it and enter again, or run "
             '`eval "$(toolpin shell-hook)"`'
         )
+
+
+def _switch_kernels(environment: Environment) -> None:
+    """From the normal build of the installed recipes to their debug build, or back."""
+    from toolpin.build.recipes.build import build, built_here
+
+    names = built_here(environment)
+    built_kernels.remove_if_stale(
+        environment.paths.site_packages / built_kernels.NAME, environment.key
+    )
+    try:
+        if names:
+            build(environment, names)
+    except ToolpinError as error:
+        console.warn(f"{error.message}; the kernels are gone until `toolpin build`")
 
 
 def _warn_if_unfit(toolchain: Toolchain, owner: str) -> None:

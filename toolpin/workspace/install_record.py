@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-from toolpin import __version__, files, limits
+from toolpin import __version__, files, limits, variables
 from toolpin.documents.manifest import local_gpus
 from toolpin.files import Stamps, stamps
 from toolpin.system import cuda_toolkit, interpreter, resources
@@ -137,6 +137,7 @@ def fingerprint(workspace: Workspace, contents: list[bytes], prefix: Path) -> st
     digest = hashlib.sha256(
         repr((__version__, str(workspace.manifest_path), installed, gpus)).encode()
     )
+    digest.update(b"debug" * variables.wants_debug())
     for content in contents:
         digest.update(hashlib.sha256(content).digest())
     return digest.hexdigest()

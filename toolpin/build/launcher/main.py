@@ -11,12 +11,22 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
-from toolpin.build.launcher import attached, build_folder, depfile, events, flags, search, standing
+from toolpin.build.launcher import (
+    attached,
+    build_folder,
+    debugging,
+    depfile,
+    events,
+    flags,
+    search,
+    standing,
+)
 from toolpin.build.launcher.compile import running
 from toolpin.build.launcher.compile.caching import Compile
 from toolpin.build.launcher.exit_code import exit_code
 from toolpin.build.launcher.option_files import OptionFiles
 from toolpin.build.launcher.settings import Report, Settings
+from toolpin.toolchain import debug_key
 from toolpin.toolchain.arch import parse_archs
 
 
@@ -62,6 +72,9 @@ def _call(
     option_files: Iterable[str],
 ) -> int:
     arguments, changes = _rewritten(settings, compiler, given)
+    if debug_key.is_one(variables.get(debug_key.VARIABLE, "")):
+        arguments = debugging.with_lines(arguments, is_nvcc=os.path.basename(compiler) == "nvcc")
+        settings = debugging.with_real_paths(settings, arguments)
     started, linked = time.time_ns(), f"{settings.scratch}/{os.getpid()}.linked"
     if own := re.search(r"--dependency-file[=,]([^,\0]+)", "\0".join(arguments)):
         linked = own[1]
@@ -79,6 +92,7 @@ def _call(
         if settings.events:
             tell([], ())
         return exit_code(code)
+    _note_for_editors(settings, [compiler, *arguments], sources, variables)
     job = Compile(settings, compiler, arguments, variables)
     code, is_cached, seconds = job.run(changes)
     report = Report(sources[0], is_cached, seconds, changes)
@@ -95,6 +109,20 @@ def _call(
     elif settings.events and (kernels := [one for one in job.read if one.endswith(".cu")]):
         events.tell(settings.events, "kernel", started, map(os.path.abspath, kernels))
     return code
+
+
+def _note_for_editors(
+    settings: Settings, command: list[str], sources: list[str], variables: dict[str, str]
+) -> None:
+    """Before the compile: an editor is of most use when the code does not build."""
+    is_extension = any(one.startswith("-DTORCH_EXTENSION_NAME=") for one in command)
+    if settings.project or (settings.standing and is_extension):
+        from toolpin.build.launcher.editors import database
+
+        for source in sources:
+            if not settings.project or not _is_probe(source, variables):
+                top = settings.project or database.project_of(source)
+                database.note(command, source, variables, top, f"{settings.prefix}/var/toolpin")
 
 
 def _is_probe(source: str, variables: dict[str, str]) -> bool:

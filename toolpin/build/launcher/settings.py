@@ -69,6 +69,8 @@ class Settings:
     """The folders whose paths do not count for ccache."""
     storages: list[str] = field(default_factory=list)
     """ccache asks these before the user's own."""
+    project: str = ""
+    """The folder whose `compile_commands.json` gets each compile."""
 
     @classmethod
     def load(cls, path: str) -> "Settings":

@@ -21,13 +21,13 @@ from toolpin.build.packages import editable, failure, progress, proof, relocatio
 from toolpin.build.packages.frontend import Frontend, Interpreter
 from toolpin.build.packages.leftovers import Leftovers
 from toolpin.build.packages.package import SourcePackage
-from toolpin.build.packages.switches import Parallelism, switches
+from toolpin.build.packages.switches import Parallelism, for_debugging, switches
 from toolpin.build.portable import old_runtime
 from toolpin.documents.lockfile.model import Locked
 from toolpin.errors import BuildFailed
 from toolpin.system.loading import device_code
 from toolpin.system.network.download import sha256_of
-from toolpin.toolchain import facts
+from toolpin.toolchain import debug_key, facts
 from toolpin.toolchain.arch import arch_list, merge_archs
 from toolpin.tools.pixi.run import without_network
 from toolpin.workspace.environment import Environment
@@ -134,6 +134,8 @@ class Builder:
             if package.folder and script.uses_plain_make(own_files):
                 # The user's own `make` may have left objects of another toolchain.
                 variables["MAKEFLAGS"] = f"{variables.get('MAKEFLAGS', '')} --always-make"
+            if debug_key.is_one(self._environment.key):
+                variables |= for_debugging(variables, has_launcher=entry.launcher)
             if self._interpreter.offline or is_closed:
                 variables |= stack.enter_context(without_network())
             stand_ins: Mapping[str, str] = {}
@@ -224,6 +226,7 @@ class Builder:
             prefix=str(environment.prefix),
             owner=os.getpid(),
             link_flags=self._room(),
+            project=str(source) if self._package.is_editable else "",
         )
 
     def _tell(self, reports: list[Report], seconds: float) -> None:

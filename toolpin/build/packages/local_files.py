@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from toolpin import toml
+from toolpin.build.launcher import editors
 from toolpin.errors import ToolpinError
 from toolpin.system.network.download import sha256_of
 
@@ -16,7 +17,9 @@ _IS_COMPILED = re.compile(
     rf"{_C_FAMILY}|.*\.(pyx|pxd|rs|f90|cmake|in|mk)"
     r"|setup\.(py|cfg)|pyproject\.toml|CMakeLists\.txt|meson\.build|Makefile|Cargo\.(toml|lock)"
 ).fullmatch
-is_skipped = re.compile(r"\..*|__pycache__|node_modules|.*\.(egg|dist)-info").fullmatch
+is_skipped = re.compile(
+    rf"\..*|__pycache__|node_modules|.*\.(egg|dist)-info|{editors.FILE_NAME}"
+).fullmatch
 
 
 def walk(folder: Path) -> Iterator[Path]:
@@ -35,7 +38,9 @@ def walk(folder: Path) -> Iterator[Path]:
             continue
         outputs = ("build", "dist") if is_top else ()
         folders[:] = sorted(one for one in folders if not is_skipped(one) and one not in outputs)
-        yield from (here / name for name in sorted(names) if not name.startswith("."))
+        yield from (
+            here / name for name in sorted(names) if name[0] != "." and name != editors.FILE_NAME
+        )
 
 
 def code(folder: Path, *, editable: bool) -> list[Path]:

@@ -52,6 +52,13 @@ def switches(
     return chosen | {name: variables[name] for name in kept}
 
 
+def for_debugging(variables: Mapping[str, str], *, has_launcher: bool) -> dict[str, str]:
+    """What the launcher cannot see to."""
+    added = {"CFLAGS": "-g", "CXXFLAGS": "-g", "NVCC_APPEND_FLAGS": "-g -lineinfo"}
+    flags = {name: f"{variables.get(name, '')} {more}" for name, more in added.items()}
+    return {"SKBUILD_INSTALL_STRIP": "false"} | ({} if has_launcher else flags)
+
+
 def of_all(
     entries: Mapping[str, Extension], toolchain: Toolchain, jobs: str = "{jobs}"
 ) -> dict[str, str]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from toolpin import console, files
+from toolpin.build.launcher.editors.database import hide_from_git
 from toolpin.build.recipes import database, package
 from toolpin.build.recipes.built_kernels import KEY_FILE, NAME, remove_if_stale
 from toolpin.build.recipes.known_recipes import KnownRecipes
@@ -64,7 +65,7 @@ def build(
         others, found = _still_current(unnamed, available, libraries)
         everything = list({one.recipe.name: one for one in (*plans, *others)}.values())
         # Before compiling: an editor is of most use when the code does not build.
-        _write_database(everything, available, folder)
+        _write_database(everything, available, folder, tools)
         made = libraries.make([one for one in plans if one.steps], rebuild=rebuild)
         data = {name: library.data for name, library in (found | made).items()}
         contents = package.contents(available, plans, data, toolchain)
@@ -93,14 +94,17 @@ def _bound_to(plans: Sequence[Plan], toolchain: Toolchain) -> Toolchain | None:
     return toolchain if any(plan.torch for plan in plans) else None
 
 
-def _write_database(plans: Sequence[Plan], available: KnownRecipes, build_folder: Path) -> None:
-    text = database.compile_commands(plans, build_folder)
-    files.write(build_folder / database.FILE_NAME, text)
+def _write_database(
+    plans: Sequence[Plan], available: KnownRecipes, build_folder: Path, tools: Tools
+) -> None:
+    entries = database.commands(plans, build_folder)
+    files.write(build_folder / database.FILE_NAME, database.as_text(entries))
     # Editors look for it in the folders above a source file.
     if os.access(available.own, os.W_OK) and database.is_ours(
         path := available.own / database.FILE_NAME
     ):
-        files.write(path, text)
+        hide_from_git(available.own, tools.variables)
+        files.write(path, database.as_text(database.for_editors(entries, tools.variables)))
 
 
 def _names(plans: Sequence[Plan]) -> list[str]:

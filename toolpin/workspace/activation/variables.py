@@ -18,14 +18,14 @@ import toolpin
 from toolpin import files
 from toolpin.errors import ToolpinError
 from toolpin.system import clean_env, process, resources
-from toolpin.toolchain import paths
+from toolpin.toolchain import debug_key, paths
 from toolpin.toolchain.model import WHEEL_TORCH
 from toolpin.toolchain.versions import major
 from toolpin.workspace import discovery, layout
 from toolpin.workspace.activation import attached, own_folders
 from toolpin.workspace.install_record import Installation
 
-KEY_VARIABLE = "TOOLPIN_TOOLCHAIN_KEY"
+KEY_VARIABLE = debug_key.VARIABLE
 SHELL_OWN = ("_", "SHLVL", "PWD", "OLDPWD")
 
 
