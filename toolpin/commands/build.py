@@ -1,5 +1,6 @@
 """`toolpin build`."""
 
+import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -13,9 +14,10 @@ from toolpin.build.recipes.known_recipes import KnownRecipes
 from toolpin.build.recipes.package import write_wheel
 from toolpin.commands.ensure import ensure
 from toolpin.documents.lockfile.model import Locked
-from toolpin.documents.manifest import known_packages
+from toolpin.documents.manifest import known_packages, tool_table
 from toolpin.errors import UsageError, did_you_mean
 from toolpin.system import detect
+from toolpin.toolchain.model import ATTACHED_TORCH
 from toolpin.workspace.environment import Environment
 from toolpin.workspace.lock_mode import LockMode
 from toolpin.workspace.model import Workspace
@@ -108,10 +110,12 @@ def _named(
                 else "to compile it, take it from PyPI in place of conda, with `add --from-source`",
             )
         elif locked and entry and (entry.first_use or entry.cuda_first_use):
-            raise UsageError(
-                f"`{word}` is not in the lock",
-                hint=f"run `toolpin add{workspace.flag_for(locked.environment)} {package}` first",
-            )
+            step = f"run `toolpin add{workspace.flag_for(locked.environment)} {package}` first"
+            if tool_table.source_of(workspace.manifest, locked.environment) == ATTACHED_TORCH:
+                name, code = next(iter({**entry.cuda_first_use, **entry.first_use}.items()))
+                line = f"{package}-{name} = {json.dumps(code)}"
+                step = f"put its ops into `[tool.toolpin.first-use]`, such as\n  {line}"
+            raise UsageError(f"`{word}` is not in the lock", hint=step)
         elif hint := did_you_mean(Path(word).name, [*sources, *ops.words(known)]):
             raise UsageError(
                 f"there is no recipe, source package or first-use extension `{word}`", hint=hint

@@ -213,4 +213,9 @@ class _Build:
 
 
 def _why(code: int, output: str) -> str:
-    return f"it was ended by signal {-code}" if code < 0 else failure.first_error(output)
+    """A framework's import may print the errors of compiles that only test for a library."""
+    if code < 0:
+        return f"it was ended by signal {-code}"
+    raised = output[max(output.rfind("Traceback (most recent call last)"), 0) :]
+    of_ninja = output.partition("\nFAILED: ")[2]
+    return failure.first_error(of_ninja or (output if "CalledProcessError" in raised else raised))

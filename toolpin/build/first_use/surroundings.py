@@ -11,8 +11,9 @@ from toolpin.build import target_gpu
 from toolpin.build.first_use.ops import Op
 from toolpin.workspace.environment import Environment
 
+_SETTINGS = (".config", ".ccache", ".ssh")
 _NINJA = """#!/bin/sh
-case " $* " in *" -t"*) ;; *) {ninja} -t clean "$@" >/dev/null 2>&1 ;; esac
+case " $* " in *" -t"*) ;; *) {ninja} "$@" -t clean >/dev/null 2>&1 ;; esac
 exec {ninja} "$@"
 """
 
@@ -42,7 +43,7 @@ def _empty_home(home: Path, given: Mapping[str, str]) -> dict[str, str]:
     """A home with links to the user's files. It lacks the hidden folders, where loaders build."""
     home.mkdir(parents=True)
     for path in Path.home().glob("*"):
-        if not (path.name.startswith(".") and os.path.isdir(path)) or path.name == ".config":
+        if not (path.name.startswith(".") and os.path.isdir(path)) or path.name in _SETTINGS:
             (home / path.name).symlink_to(path)
     # Models, which may bring the sources of their kernels, are not downloaded again.
     models = given.get("HF_HOME") or folders.cache_home() / "huggingface"

@@ -30,8 +30,8 @@ class Seen:
     work: Path
     read: dict[str, int] = field(default_factory=dict)
     """Files and listed folders, each with when it was first read."""
-    compiled: set[str] = field(default_factory=set)
-    """Those of them that a compiler has read."""
+    code: set[str] = field(default_factory=set)
+    """The real paths of what Python has imported, and compilers have read."""
     probed: set[str] = field(default_factory=set)
     written: set[str] = field(default_factory=set)
     is_whole: bool = True
@@ -41,25 +41,25 @@ class Seen:
     def add(self, of_python: Iterable[Event], of_launcher: Iterable[Event]) -> list[Path]:
         """Returns the files that this run has written."""
         written, has_python, real = set[str](), False, cache(os.path.realpath)
-
-        def path_of(item: str) -> str:
-            folder, name = os.path.split(item)
-            return os.path.normpath(os.path.join(real(folder), name))
-
         for is_launcher, told in ((False, of_python), (True, of_launcher)):
             for kind, time, items in told:
                 has_python |= kind == "python"
                 self.is_native |= is_launcher and kind == "processor"
                 if kind in ("read", "listed", "list"):
-                    paths = [*map(path_of, items[:1] if kind == "list" else items)]
-                    self.read |= {one: min(time, self.read.get(one, time)) for one in paths}
-                    self.compiled.update(paths if is_launcher and kind == "read" else ())
-                elif kind in ("probe", "write"):
-                    (written if kind == "write" else self.probed).update(map(path_of, items))
+                    paths = items[:1] if kind == "list" else items
+                    # Also as it was spelt, since a link may come to lead elsewhere.
+                    for path in (*paths, *map(real, paths)):
+                        self.read[path] = min(time, self.read.get(path, time))
+                    code = (one for one in paths if is_launcher or one.endswith(".py"))
+                    self.code.update(map(real, code))
+                elif kind == "probe":
+                    self.probed.update(items)
+                elif kind == "write":
+                    self.written.update(items, map(real, items))
+                    written.update(map(real, items))
                 elif kind == "program":
                     self.is_whole &= self._is_watched(*items[1:])
         self.is_whole &= has_python
-        self.written |= written
         return sorted(map(Path, written))
 
     def _is_watched(self, program: str, *arguments: str) -> bool:
@@ -73,14 +73,13 @@ class Seen:
         )
 
     def _inputs(self, paths: Iterable[str]) -> list[str]:
-        others = (f"{self.work.resolve()}/", *_MACHINE)
+        others = (f"{self.work}/", f"{self.work.resolve()}/", *_MACHINE)
         return sorted(one for one in {*paths} - self.written if not f"{one}/".startswith(others))
 
     def sources(self, places: names.Places) -> list[str]:
         """The workspace's code that was read, and the environment's that was compiled."""
-        code = {*self.compiled, *(one for one in self.read if one.endswith(".py"))}
         found = []
-        for path in self._inputs(code):
+        for path in self._inputs(self.code):
             if path.startswith(f"{places.prefix}/"):
                 found += flags.sources([path])
             elif path.startswith(f"{places.base}/"):
