@@ -39,6 +39,7 @@ def test_add_and_remove_undo_each_other(workspace):
     [
         (["add", "needs-old-torch"], 1, "clashes with the dependency", "init --torch 2.5"),
         (["add", "left-pad", "right-pad"], 1, "has no package `right-pad`", "--pypi"),
+        (["add", "compute-sanitizer"], 1, "has no package", "`toolpin add cuda-sanitizer-api`"),
         (["add", "pytorch=2.5"], 1, "part of the toolchain", "toolpin init --torch '2.5'"),
         (["add", "--pypi", "torch"], 1, "part of the toolchain", "toolpin init --torch"),
         (["add", "--pypi", "nvidia-cublas-cu12"], 1, "second CUDA runtime", "leave it out"),
@@ -55,6 +56,19 @@ def test_a_change_that_cannot_be_made_changes_nothing(workspace, command, code, 
     said = workspace.refuses(*command, code=code)
     assert cause in said
     assert step in said
+
+
+def test_a_debugger_is_no_new_toolchain(project, growing):
+    def key():
+        return project("run", "printenv", "TOOLPIN_TOOLCHAIN_KEY").stdout
+
+    debugger = Package("cuda-gdb", "12.9", depends=["python", "cuda-version", "liblzma-devel >=5"])
+    growing.add([debugger, Package("liblzma-devel", "5.8"), Package("libcurand-dev", "10.3")])
+    before = key()
+    project("add", "cuda-gdb")
+    assert key() == before
+    project("add", "libcurand-dev")
+    assert key() != before
 
 
 def test_update_moves_the_toolchain_within_the_request(project, growing):

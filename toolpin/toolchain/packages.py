@@ -1,7 +1,7 @@
 """The packages that make up a toolchain. Their names are in `packages.toml`."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
@@ -68,6 +68,16 @@ class PackageSet:
 
 def by_name(records: Iterable["RepoDataRecord"]) -> "dict[str, RepoDataRecord]":
     return {record.name.normalized: record for record in records}
+
+
+def reach(edges: Mapping[str, Iterable[str]], start: Iterable[str]) -> set[str]:
+    """The packages `start`, and all that they need by `edges`."""
+    seen, due = set(), list(start)
+    while due:
+        if (name := due.pop()) not in seen:
+            seen.add(name)
+            due += edges[name]
+    return seen
 
 
 _data = functools.partial(toml.bundled, "toolchain/packages.toml")

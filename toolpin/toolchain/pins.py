@@ -6,7 +6,7 @@ import re
 from toolpin.toolchain import sources
 from toolpin.toolchain.arch import Arch, arch_list
 from toolpin.toolchain.model import Toolchain
-from toolpin.toolchain.packages import PackageSet, Pin
+from toolpin.toolchain.packages import PackageSet, Pin, reach
 from toolpin.toolchain.sources.conda import record_identity
 from toolpin.toolchain.sources.model import TorchSource
 from toolpin.toolchain.versions import minor
@@ -16,6 +16,13 @@ _TOOLKIT_PARTS = ("cuda-cudart", "cuda-cudart-static", "cuda-cccl")
 _SHAPES_A_BINARY = re.compile(
     r"python|pybind11.*|(gcc|gxx|binutils)_impl.*|sysroot.*|cuda-.*|lib.*-dev.*"
 )
+INSPECTORS = {
+    "compute-sanitizer": "cuda-sanitizer-api",
+    "cuda-gdb": "cuda-gdb",
+    "ncu": "nsight-compute",
+    "nsys": "nsight-systems",
+}
+"""Programs that only look at a binary, each with its package."""
 TEGRA = Pin("arm-variant", "*", "tegra")
 _COMPLETE = Toolchain("0", "0.0", "0", "0", "0", sysroot="0")
 
@@ -105,10 +112,22 @@ def is_free_threaded(python_build: str) -> bool:
     return re.search(r"cp\d+t$", python_build) is not None
 
 
+def _without_inspectors(packages: PackageSet) -> set[str]:
+    """Nor what only they need. Adding a debugger must not have every extension built again."""
+    names = set(packages.conda)
+    if not (inspectors := names.intersection(INSPECTORS.values())):
+        return names
+    edges = {
+        name: names.intersection(re.split(r"[^\w.-]", spec)[0] for spec in record.depends)
+        for name, record in packages.conda.items()
+    }
+    return reach(edges, names - reach(edges, inspectors) | names & {"python"})
+
+
 def build_key(packages: PackageSet, toolchain: Toolchain) -> str:
     """A digest of everything that shapes a binary built in this environment."""
     parts = source_of(packages).identity(packages)
-    for name in filter(_SHAPES_A_BINARY.fullmatch, packages.conda):
+    for name in filter(_SHAPES_A_BINARY.fullmatch, _without_inspectors(packages)):
         parts[name] = record_identity(packages.conda[name])
     if toolchain.attached:
         parts["torch"] = f"torch {toolchain.attached.shown}"

@@ -8,6 +8,7 @@ from packaging.utils import canonicalize_name
 from rattler import MatchSpec
 
 from toolpin.documents.lockfile.model import Locked
+from toolpin.toolchain.packages import reach
 from toolpin.toolchain.pypi.markers import marker_values
 from toolpin.toolchain.versions import release
 
@@ -57,17 +58,8 @@ def _roots(
 ) -> list[str]:
     present = set(names)
     edges = {name: present.intersection(needs(name)) for name in present}
-
-    def reach(start: Iterable[str]) -> set[str]:
-        seen, due = set(), list(start)
-        while due:
-            if (name := due.pop()) not in seen:
-                seen.add(name)
-                due += edges[name]
-        return seen
-
-    covered, roots = reach(present.intersection(declared)), []
-    reaches = {name: reach([name]) for name in present - covered}
+    covered, roots = reach(edges, present.intersection(declared)), []
+    reaches = {name: reach(edges, [name]) for name in present - covered}
     # Whatever needs a package reaches at least as much, so it comes first, even around a cycle.
     for name in sorted(reaches, key=lambda one: (-len(reaches[one]), one)):
         if name not in covered:

@@ -53,10 +53,11 @@ class Trials:
             for other in self._solver.others:
                 name = MatchSpec(other).name.normalized
                 if not self._solver.records(str(name)):
+                    hint = "check its name; a package from PyPI is added with `toolpin add --pypi`"
+                    if (package := pins.INSPECTORS.get(str(name), name)) != name:
+                        hint = f"that program comes with `toolpin add {package}`"
                     raise ToolpinError(
-                        f"{self._source} has no package `{name}` for {self._platform}",
-                        hint="check its name; a package from PyPI is added with "
-                        "`toolpin add --pypi`",
+                        f"{self._source} has no package `{name}` for {self._platform}", hint=hint
                     )
                 if not self.is_solvable(option, others=[other]):
                     return f"it clashes with the dependency `{other}`"
