@@ -20,7 +20,9 @@ from pathlib import Path
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 CERTIFICATES = "/etc/site-certificates.crt"
 ENTER = 'mount --bind "$0" "$0"; mount --rbind /dev "$0/dev"; mount -t proc proc "$0/proc"'
-READ_ONLY = 'mount -t tmpfs none "$0/tmp"; mount -o remount,bind,ro "$0"'
+# As with `docker run --read-only --tmpfs /tmp`, and the image's volume.
+READ_ONLY = 'mount -t tmpfs -o noexec none "$0/tmp"; mount -t tmpfs none "$0/var/tmp"; '
+READ_ONLY += 'mount -o remount,bind,ro "$0"'
 
 
 class Image:
@@ -38,7 +40,7 @@ class Image:
         mounts = [ENTER, *([READ_ONLY] * is_built), *([bind] if mount else [])]
         script = "; ".join([*mounts, 'exec chroot "$@"'])
         user = ["--userspec=4242:4242"] * is_built
-        values = self.variables | ({"HOME": "/tmp"} if is_built else {})
+        values = self.variables | ({"HOME": "/"} if is_built else {})
         inside = ["env", "-i", f"--chdir={self.folder}", *map("=".join, values.items()), *command]
         apart = ["unshare", "--mount", *(["--net"] * is_built)]
         root, started = str(self.root), time.monotonic()
@@ -63,7 +65,11 @@ def build_dockerfile(image: Image, text: str) -> list[str]:
     start: list[str] = []
     for line in text.replace("\\\n", "").splitlines():
         word, _, rest = line.partition(" ")
-        if rest.startswith("--mount="):  # The stage that sorts the files runs in the same root.
+        if rest.startswith("--mount=type=cache"):
+            option, _, script = rest.partition(" ")
+            image.run(["/bin/sh", "-c", script])
+            shutil.rmtree(f"{image.root}{option.rpartition('=')[2]}", ignore_errors=True)
+        elif rest.startswith("--mount="):  # The stage that sorts the files runs in the same root.
             option, _, script = rest.partition(" ")
             image.run(["bash", "-o", "pipefail", "-c", script], mount=option.rpartition("=")[2])
         elif word == "RUN":
@@ -81,7 +87,7 @@ def build_dockerfile(image: Image, text: str) -> list[str]:
         elif word == "ENTRYPOINT":
             start = json.loads(rest)
         else:
-            assert word in ("", "#", "FROM", "SHELL", "CMD"), line
+            assert word in ("", "#", "FROM", "SHELL", "CMD", "VOLUME"), line
     return start
 
 

@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 
 import pytest
 from support.index import publish, wheel
@@ -77,6 +78,23 @@ def test_only_the_kernels_that_the_project_uses_are_built(workspace, files, buil
         found = re.findall(r"^[^#\n]*toolpin build --\w+(?: --wheel \S+)?([\w ]*)", text, re.M)
         assert [one.strip() for one in found] == [built] * bool(built)
     assert ("upload-artifact" in workflow) == bool(built)
+
+
+def test_only_the_projects_own_ops_wait_for_its_code(workspace):
+    workspace.manifest.write_text(
+        f'{workspace.manifest.read_text()}\n[tool.toolpin.first-use]\nmine = "import ops"\n'
+    )
+    opened = Workspace.at(write(workspace.root, {"ops.py": "", "my data/a.txt": ""}))
+    locked = opened.locked(None)
+    more = dict.fromkeys(("deepspeed", "ccache"), locked.conda["ninja"])
+    planned = plan(opened, replace(locked, conda=locked.conda | more), None, frozen=True)
+    before, _, after = (text := dockerfile(planned)).partition('["/files", "./"]')
+    assert re.findall(r"^[^#\n]*toolpin build --frozen (.*) ", before, re.M) == [
+        "deepspeed.fused_adam deepspeed.cpu_adam"
+    ]
+    assert "toolpin build --frozen mine " in after
+    lint("dockerfile", text)
+    lint("apptainer", definition(planned))
 
 
 @pytest.mark.e2e

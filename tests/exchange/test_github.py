@@ -2,7 +2,7 @@
 
 import json
 import os
-import shlex
+import re
 import shutil
 import subprocess
 import sys
@@ -11,8 +11,10 @@ from pathlib import Path
 
 import pytest
 import yaml
-from support.channel import TRIPLET, Channel, Package, standard_packages
+from support import passing
+from support.channel import Channel, Package
 from support.doctor import Activated, fetch
+from support.passing import passing_to
 from support.server import serve
 from support.sources import repository, write
 from support.workflow import Runner
@@ -21,11 +23,6 @@ from toolpin.exchange import own_source
 
 ODD = 'my "gpu": it\'s ${{ github.sha }} `id` #1 <spec> é'
 SOURCE = "git+https://example.org/toolpin@0123abc"
-
-
-def passing_to(*command, log=None):
-    note = f"pwd >> {shlex.quote(str(log))}\n" if log else ""
-    return f'#!/bin/sh\n{note}exec {shlex.join(map(str, command))} "$@"\n'
 
 
 @pytest.mark.e2e
@@ -114,20 +111,9 @@ def launcher_wheel(folder):
 def test_after_a_restore_nothing_is_downloaded_or_compiled(
     project, toolpin, pixi, cpu_workspace, outer_environment, tmp_path
 ):
-    # The channel's programs pass on to the real ones, and ninja notes where it runs.
-    real, log = Activated(toolpin, cpu_workspace).prefix / "bin", tmp_path / "ninja.log"
-    programs = {
-        "python": {"bin/python": passing_to(real / "python")},
-        "ninja": {"bin/ninja": passing_to(real / "ninja", log=log)},
-        "gxx_impl_linux-64": {
-            f"bin/{TRIPLET}-{name}": passing_to(real / f"{TRIPLET}-{name}")
-            for name in ("gcc", "g++")
-        },
-    }
+    real, log = Activated(toolpin, cpu_workspace).prefix, tmp_path / "ninja.log"
     packages = [Package("pixi", "0.69.0", files={"bin/pixi": passing_to(pixi)})]
-    for package in standard_packages():
-        package.files = programs.get(package.name, package.files)
-        packages.append(package)
+    packages += passing.packages(real, {"ninja": log})
     path = [one for one in outer_environment["PATH"].split(":") if not Path(one, "pixi").exists()]
     variables = {**outer_environment, "PATH": ":".join(path), "PIP_NO_INDEX": "1"}
 
@@ -142,7 +128,11 @@ def test_after_a_restore_nothing_is_downloaded_or_compiled(
             log.write_text("")
             runner = Runner(tmp_path / name, tmp_path / "saved", variables)
             [wheel] = runner.run(workflow, project.root).artifacts.glob("*/*.whl")
-            return runner, wheel.read_bytes(), log.read_text().count("/var/toolpin/kernels/")
+            return (
+                runner,
+                wheel.read_bytes(),
+                len(re.findall(r"(?m)^\S*/var/toolpin/kernels/", log.read_text())),
+            )
 
         first, wheel, builds = job("first")
         assert "/linux-64/pixi-0.69.0-h0_0.tar.bz2" in server.requests

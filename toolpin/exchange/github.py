@@ -15,7 +15,7 @@ from toolpin.documents.lockfile.model import Locked
 from toolpin.documents.manifest import tool_table
 from toolpin.documents.manifest.model import Manifest
 from toolpin.errors import ToolpinError
-from toolpin.exchange import own_source, used_recipes
+from toolpin.exchange import own_source, used_ops, used_recipes
 from toolpin.toolchain.model import TorchBuild
 
 _TEMPLATES = Path(__file__).with_name("workflows")
@@ -38,7 +38,8 @@ def github_workflow(manifest: Manifest, locked: Locked, spec: str | None) -> str
     start = _start(root, locked.platform, spec)
     own = _own_packages(manifest, locked)
     flag = "" if name == "default" else f" -e {name}"
-    recipes = used_recipes.of(root, toolchain, has_extensions=bool(locked.source_packages))
+    ahead = [op.name for op in used_ops.of(manifest, locked, toolchain)]
+    recipes = used_recipes.of(root, toolchain, has_extensions=bool(locked.source_packages or ahead))
     comment = used_recipes.comment(root, recipes, f"toolpin build --locked{flag}")
     test = _test_command(manifest, locked)
     if own and not test:
@@ -50,12 +51,13 @@ def github_workflow(manifest: Manifest, locked: Locked, spec: str | None) -> str
         "test": test,
         "suffix": "" if name == "default" else f"-{name}",
         "flag": flag,
+        "ops": " ".join(ahead),
         "kernels": " ".join(recipes),
         "choice": "\n      # ".join(comment),
         "platform": locked.platform,
-        "minutes": "360" if locked.source_packages else "60",
+        "minutes": "360" if locked.source_packages or ahead else "60",
     }
-    parts = {"cuda": toolchain.nvcc, "packages": own, "recipes": recipes}
+    parts = {"cuda": toolchain.nvcc, "packages": own, "recipes": recipes, "ahead": ahead}
     return _filled("workspace", values, parts | {"tests": test, "wheels": own or recipes})
 
 

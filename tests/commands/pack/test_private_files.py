@@ -35,7 +35,7 @@ def in_image(dockerfile, context, tmp_path):
     lines = dockerfile.replace("\\\n", "").splitlines()
     copies = [line for line in lines if line.startswith("COPY")]
     assert all(line.startswith("COPY --from=files ") for line in copies)
-    [script] = (line.split(" ", 2)[2] for line in lines if line.startswith("RUN --mount"))
+    [script] = (line.split(" ", 2)[2] for line in lines if line.startswith("RUN --mount=type=bind"))
     shutil.rmtree(stage := tmp_path / "stage", ignore_errors=True)
     script = re.sub(r" /(files|context)\b", rf" {stage}/\1", script)
     stage.mkdir()

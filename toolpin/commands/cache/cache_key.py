@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -14,6 +15,7 @@ from toolpin.documents.lockfile.check import local_toolchain
 from toolpin.documents.lockfile.model import Locked
 from toolpin.documents.manifest import tool_table
 from toolpin.documents.manifest.model import Manifest
+from toolpin.exchange import used_ops, workspace_files
 from toolpin.toolchain.pins import build_key
 from toolpin.toolchain.pypi.location import Location
 from toolpin.tools.package_cache import stem
@@ -49,6 +51,7 @@ def _place(location: Location) -> str:
     return url._replace(netloc=url.netloc.rpartition("@")[2], query=query).geturl()
 
 
+_IS_CODE = re.compile(r"\.(py|[ch](|c|h|pp|xx|\+\+)|cuh?|in[cl]|[it]pp|j2|jinja2?)").fullmatch
 _NOT_SOURCES = (FILE_NAME, "compile_commands.json", ".md", ".pyc", ".o", ".so", "~")
 
 
@@ -64,6 +67,11 @@ def kernels_key(manifest: Manifest, locked: Locked) -> str:
         [_recipe(recipe, available) for recipe in available.choose([], toolchain).recipes],
     ]
     parts += ([one.name, one.fingerprint] for one in package.of(manifest, locked))
+    ahead = used_ops.of(manifest, locked, toolchain)
+    parts += ([op.name, op.key, op.entry.cxx_flags, op.entry.nvcc_flags] for op in ahead)
+    if any(map(used_ops.is_projects, ahead)):  # Only a run would show which files they read.
+        code = (one for one in workspace_files.code(manifest.root) if _IS_CODE(one.suffix))
+        parts.append({str(path.relative_to(manifest.root)): _file(path) for path in code})
     tools = build_key(locked, toolchain)
     return f"toolpin-kernels-{locked.platform}-{tools}-{digest(parts)}"
 

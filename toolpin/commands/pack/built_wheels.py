@@ -1,9 +1,11 @@
-"""Source packages and kernels travel as the store's entries, so that unpacking compiles nothing."""
+"""What is built travels as the store's entries, so that the other machine compiles nothing."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from toolpin import console
+from toolpin.build.first_use import ahead, ops
+from toolpin.build.first_use.results import Results
 from toolpin.build.inputs import names
 from toolpin.build.packages import installed
 from toolpin.build.recipes import libraries
@@ -35,9 +37,26 @@ def of_recipes(
         for recipe in built[name]:
             for entry in libraries.entries(environment.state, recipe):
                 found |= {str(entry / path.name): path for path in (root / entry).iterdir()}
-    if not any(built.values()):
-        console.note("no kernels are built, so none travel; `toolpin build` works offline too")
     return built, found
+
+
+def of_first_use(
+    workspace: Workspace, packed: Sequence[Locked], mode: LockMode
+) -> tuple[dict[str, Path], dict[Path, str]]:
+    """The files of what is built ahead, and the workspace's files that each build has read."""
+    found, read = dict[str, Path](), dict[Path, str]()
+    for locked in packed:
+        name = locked.environment
+        if not (
+            ops.of(workspace.manifest, locked) and layout.install_records(workspace.root, name)
+        ):
+            continue
+        kept = Results.of(environment := ensure(workspace, name, mode))
+        if built := kept.built():  # Their sources travel as they are now.
+            ahead.build(environment, built)
+        found |= kept.stored()
+        read |= {path: op.name for op in kept.ops for path in kept.sources(op)}
+    return found, read
 
 
 def install_recipes(environment: Environment, recipes: Sequence[str]) -> None:

@@ -63,10 +63,14 @@ def pack(
     )
     built, entries = built_wheels.of_recipes(workspace, packed, mode)
     of_packages, read, likely = built_wheels.of_packages(workspace, packed, mode)
-    sources |= _section(pack_archive.KERNELS, entries | of_packages)
+    of_ops, read_by_ops = built_wheels.of_first_use(workspace, packed, mode)
+    if not (entries or of_ops):
+        console.note("no kernels are built, so none travel; `toolpin build` works offline too")
+    sources |= _section(pack_archive.KERNELS, entries | of_packages | of_ops)
     built_files = (path for name, path in sources.items() if name.startswith(pack_archive.KERNELS))
     selection.require_shareable_wheels(packed, built_files)
-    sources = _section(pack_archive.WORKSPACE, selection.read_by_builds(read, likely)) | sources
+    needed = selection.read_by_builds(read | read_by_ops, likely)
+    sources = _section(pack_archive.WORKSPACE, needed) | sources
 
     with _scratch(output) as scratch:
         for file, text in ((manifest.path, manifest.text), (manifest.lock_path, lock.text)):

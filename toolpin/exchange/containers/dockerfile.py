@@ -8,6 +8,7 @@ from pathlib import Path
 from toolpin.exchange.containers.plan import (
     ACTIVATION,
     BASE,
+    CCACHE,
     ROOT,
     SYSTEM,
     VARIABLES,
@@ -21,6 +22,7 @@ from toolpin.toolchain.arch import arch_list
 
 _NOT_COPIED = (".pixi", ".git", ".venv")
 _FILES = "/files"
+_WITH_CCACHE = f"--mount=type=cache,target={CCACHE} \\\n    "
 
 
 def dockerfile(plan: Plan) -> str:
@@ -49,10 +51,24 @@ def dockerfile(plan: Plan) -> str:
     for step in plan.steps:
         lines += ["", *(f"# {line}" for line in step.comment)]
         lines += (_copy(plan, path, f"./{path}") for path in step.paths if "." not in copied)
-        lines += [_run(step.commands)] if step.commands else []
+        lines += [_run(step.commands, _WITH_CCACHE * step.compiles)] if step.commands else []
         copied += step.paths
     if "." not in copied:  # What was built in a package's folder must not be replaced.
         lines += ["", "# Your code comes last.", _copy(plan, ".", "./", but=plan.built_folders)]
+    if plan.with_code:
+        lines += [
+            "",
+            "# What your code would compile at first use. Any edit repeats this step, but the",
+            "# builder keeps ccache's folder, so only the files that it affects are compiled.",
+            _run(plan.with_code, _WITH_CCACHE),
+        ]
+    if plan.links_at_first_use:
+        lines += [
+            "",
+            "# The first use still links. With `--read-only` it does so here, since no library may",
+            "# load from `--tmpfs /tmp`. With `--tmpfs /tmp:exec` you do not need this line.",
+            "VOLUME /var/tmp",
+        ]
     if plan.toolchain.nvcc:
         lines += ["", "ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility"]
     start = ["/bin/bash", "-c", f'. {ACTIVATION} && exec "$@"', "toolpin"]

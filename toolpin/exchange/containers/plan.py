@@ -11,7 +11,7 @@ from toolpin.documents.lockfile.check import require_valid, toolchain_of
 from toolpin.documents.lockfile.model import Locked
 from toolpin.documents.manifest import tool_table
 from toolpin.errors import ToolpinError
-from toolpin.exchange import own_source, used_recipes, workspace_files
+from toolpin.exchange import own_source, used_ops, used_recipes, workspace_files
 from toolpin.lock import pixi_lock
 from toolpin.toolchain.model import Toolchain
 from toolpin.workspace.model import Workspace
@@ -21,6 +21,8 @@ ROOT = "/workspace"
 SOURCE = "/opt/toolpin/source"
 ACTIVATION = "/etc/profile.d/toolpin.sh"
 VARIABLES = {"TOOLPIN_CACHE_DIR": "/opt/toolpin/cache"}
+CCACHE = f"{VARIABLES['TOOLPIN_CACHE_DIR']}/ccache"
+"""It serves the build, and stays out of the image."""
 SYSTEM = [
     "apt-get update",
     "apt-get install --yes --no-install-recommends ca-certificates git python3 python3-venv",
@@ -37,6 +39,7 @@ class Step:
     paths: list[str]
     """What it needs of the workspace, from its root."""
     commands: list[str]
+    compiles: bool = True
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,9 @@ class Plan:
     source: str | None
     """That, if it is a path in the workspace."""
     steps: list[Step]
+    with_code: list[str]
+    """The commands that need all the project's code: they build its first-use extensions."""
+    links_at_first_use: bool
     built_folders: list[str]
     """Those of local packages."""
     root: Path
@@ -103,8 +109,7 @@ def plan(workspace: Workspace, locked: Locked, spec: str | None, *, frozen: bool
     def toolpin(*words: str) -> list[str]:
         """The packages' cache would only double the size of the image."""
         command = shlex.join(["toolpin", *words, *flag])
-        caches = f"{_PACKAGES} {VARIABLES['TOOLPIN_CACHE_DIR']}/ccache"
-        return [f"PIXI_CACHE_DIR={_PACKAGES} {command}", f"rm -rf {caches}"]
+        return [f"PIXI_CACHE_DIR={_PACKAGES} {command}", f"rm -rf {_PACKAGES}"]
 
     install = (
         toolpin("install", "--frozen", "--skip-local") if folders else toolpin("install", mode)
@@ -114,15 +119,38 @@ def plan(workspace: Workspace, locked: Locked, spec: str | None, *, frozen: bool
         steps.append(Step(["The workspace's own packages."], folders, toolpin("install", mode)))
     hook = shlex.join(["toolpin", "shell-hook", "--frozen", "--for-image", *flag])
     activate = [f"{hook} > {ACTIVATION}", f"echo '. {ACTIVATION}' >> /etc/bash.bashrc"]
-    steps.append(Step(["An activation for any user, also in a read-only image."], [], activate))
-    used = used_recipes.of(manifest.root, toolchain, has_extensions=bool(locked.source_packages))
-    comment = used_recipes.comment(
-        manifest.root, used, shlex.join(["toolpin", "build", "--frozen", *flag])
+    steps.append(
+        Step(["An activation for any user, also in a read-only image."], [], activate, False)
     )
+    ahead = used_ops.of(manifest, locked, toolchain)
+    if words := [op.name for op in ahead if not used_ops.is_projects(op)]:
+        comment = [
+            "What the locked packages would compile at first use. Drop those you do not use."
+        ]
+        steps.append(Step(comment, [], toolpin("build", "--frozen", *words)))
+    used = used_recipes.of(
+        manifest.root, toolchain, has_extensions=bool(locked.source_packages or ahead)
+    )
+    building = shlex.join(["toolpin", "build", "--frozen", *flag])
+    comment = used_recipes.comment(manifest.root, used, building)
     steps.append(Step(comment, recipes, toolpin("build", "--frozen", *used) if used else []))
     places = [*(path for step in steps for path in step.paths), *filter(None, [source])]
     needed = selection.files([manifest.root / path for path in places])
-    return Plan(locked, toolchain, spec, source, steps, folders, manifest.root, selection, needed)
+    own = [op.name for op in ahead if used_ops.is_projects(op)]
+    with_code = toolpin("build", "--frozen", *own) if own else []
+    return Plan(
+        locked,
+        toolchain,
+        spec,
+        source,
+        steps,
+        with_code,
+        bool(ahead),
+        folders,
+        manifest.root,
+        selection,
+        needed,
+    )
 
 
 def _require_no_secrets(workspace: Workspace) -> None:
