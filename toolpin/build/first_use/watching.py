@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -11,6 +11,7 @@ from pathlib import Path
 from toolpin import __version__, files
 from toolpin.build.first_use.ops import Op
 from toolpin.build.inputs import names, observed
+from toolpin.build.inputs.on_disk import OnDisk
 from toolpin.build.launcher import flags
 from toolpin.build.launcher.events import Event
 from toolpin.workspace.activation import digests
@@ -18,7 +19,8 @@ from toolpin.workspace.activation.variables import SHELL_OWN
 from toolpin.workspace.environment import Environment
 
 _MACHINE = ("/proc/", "/sys/", "/dev/")
-_ASKS_THE_MACHINE = ("lscpu", "df")
+_ASKS_THE_MACHINE = ("lscpu", "df", "dmesg", "file", "sestatus", "sysctl")
+"""Frameworks run these to learn of the processor and the disk."""
 _NOTE = "inputs.json"
 
 
@@ -29,10 +31,12 @@ class Seen:
     environment: Environment
     work: Path
     read: dict[str, int] = field(default_factory=dict)
-    """Files and listed folders, each with when it was first read."""
+    """Files, each with when it was first read."""
     code: set[str] = field(default_factory=set)
     """The real paths of what Python has imported, and compilers have read."""
     probed: set[str] = field(default_factory=set)
+    listed: set[str] = field(default_factory=set)
+    """Each is a folder, `//`, and a pattern for the names in it."""
     written: set[str] = field(default_factory=set)
     is_whole: bool = True
     """False if a program may have read more."""
@@ -45,13 +49,14 @@ class Seen:
             for kind, time, items in told:
                 has_python |= kind == "python"
                 self.is_native |= is_launcher and kind == "processor"
-                if kind in ("read", "listed", "list"):
-                    paths = items[:1] if kind == "list" else items
+                if kind in ("read", "listed"):
                     # Also as it was spelt, since a link may come to lead elsewhere.
-                    for path in (*paths, *map(real, paths)):
+                    for path in (*items, *map(real, items)):
                         self.read[path] = min(time, self.read.get(path, time))
-                    code = (one for one in paths if is_launcher or one.endswith(".py"))
+                    code = (one for one in items if is_launcher or one.endswith(".py"))
                     self.code.update(map(real, code))
+                elif kind == "list":
+                    self.listed.add("//".join(items))
                 elif kind == "probe":
                     self.probed.update(items)
                 elif kind == "write":
@@ -64,13 +69,10 @@ class Seen:
 
     def _is_watched(self, program: str, *arguments: str) -> bool:
         is_ours = program.startswith(f"{self.environment.state}/")  # The launcher, or our ninja.
-        is_harmless = os.path.basename(program) in _ASKS_THE_MACHINE
-        return (
-            is_ours
-            or is_harmless
-            or (bool(arguments) and all(map(observed._ASKS_ONLY, arguments)))
-            or os.path.basename(program) in observed._READS_NOTHING
-        )
+        name = os.path.basename(program)
+        is_machines = name == "cat" and all(one.startswith(_MACHINE) for one in arguments)
+        is_harmless = is_machines or name in _ASKS_THE_MACHINE
+        return is_ours or is_harmless or observed.hides_nothing(name, arguments)
 
     def _inputs(self, paths: Iterable[str]) -> list[str]:
         others = (f"{self.work}/", f"{self.work.resolve()}/", *_MACHINE)
@@ -96,20 +98,25 @@ class Seen:
                 changed = status.st_ctime_ns if status.st_nlink == 1 else status.st_mtime_ns
                 self.is_whole &= changed < self.read[path]
         if self.is_whole:
-            probed = {one: os.path.exists(one) for one in self._inputs(self.probed)}
-            files.write(
-                folder / _NOTE, json.dumps([_setting(self.environment, op), stamps, probed])
-            )
+            asked = [names.PATH + one for one in self._inputs(self.probed)]
+            asked += (names.LISTING + one for one in self._inputs(self.listed))
+            noted = [_setting(self.environment, op), stamps, _answers(asked)]
+            files.write(folder / _NOTE, json.dumps(noted))
+
+
+def _answers(asked: Collection[str]) -> dict[str, str | None]:
+    found = OnDisk(names.Places(os.sep, os.sep), {}).values(asked)
+    return {name: found.get(name) for name in asked}
 
 
 def is_unchanged(environment: Environment, op: Op, folder: Path) -> bool:
     """Whether another run of the op would read what the last one has."""
     with contextlib.suppress(OSError, ValueError, TypeError):
-        setting, stamps, probed = json.loads((folder / _NOTE).read_bytes())
+        setting, stamps, answers = json.loads((folder / _NOTE).read_bytes())
         return bool(
             setting == _setting(environment, op)
             and stamps == files.stamps(stamps)
-            and probed == {one: os.path.exists(one) for one in probed}
+            and answers == _answers(answers)
         )
     return False
 

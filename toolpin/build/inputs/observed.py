@@ -193,11 +193,8 @@ class Observer:
             self._found.reads.update([names.GIT] if self._package.folder else ())
         elif name == "lscpu":
             self._found.reads.add(names.PROCESSOR)
-        elif re.fullmatch(r"python[\d.]*", name):
-            is_watched = not any(re.fullmatch(r"-\w?[IES]\w?", one) for one in arguments)
         elif real or not path.startswith(self._stand_ins):
-            is_question = bool(arguments) and all(map(_ASKS_ONLY, arguments))
-            is_watched = is_question or name in _READS_NOTHING
+            is_watched = hides_nothing(name, arguments)
         if not is_watched:
             self._found.is_whole = False
             self._spelt.add_command(folder, [path, *arguments])
@@ -216,6 +213,13 @@ class Observer:
         self._found.reads.update(
             names.FILE + self._places.name(os.path.join(self._prefix, one)) for one in left
         )
+
+
+def hides_nothing(program: str, arguments: Collection[str]) -> bool:
+    """Whether the program of this name tells what it reads, or reads no source."""
+    if re.fullmatch(r"python[\d.]*", program):
+        return not any(re.fullmatch(r"-\w?[IES]\w?", one) for one in arguments)
+    return (bool(arguments) and all(map(_ASKS_ONLY, arguments))) or program in _READS_NOTHING
 
 
 def _names_our_tables(script: str) -> bool:
