@@ -42,7 +42,7 @@ def test_the_built_in_kernels_compile(toolpin, real, inside):
 def test_a_colleague_names_another_folder(toolpin, real, cuda_11, tmp_path):
     (theirs := tmp_path / "module").symlink_to(cuda_11)
     manifest = (real / "pixi.toml").read_text()
-    script = 'readlink "$CUDA_HOME/bin"; nvcc --version'
+    script = 'readlink "$CONDA_PREFIX/var/toolpin/cuda/bin"; nvcc --version'
     said = toolpin("run", "sh", "-c", script, cwd=real, env={"TOOLPIN_NVCC_FROM": theirs}).stdout
     assert said.startswith(f"{theirs}/bin\n")
     assert "release 11.8" in said

@@ -41,8 +41,8 @@ def test_a_damaged_cuda_home_comes_back(workspace, part):
 def test_a_moved_workspace_is_installed_anew(workspace):
     workspace("install")
     moved = workspace.root.rename(workspace.root.with_name("moved"))
-    output = workspace("run", "sh", "-c", "realpath $CUDA_HOME/bin/nvcc", cwd=moved).stdout
-    assert output == f"{moved}/.pixi/envs/default/bin/nvcc\n"
+    output = workspace("run", "sh", "-c", "realpath $CUDA_HOME/nvvm", cwd=moved).stdout
+    assert output == f"{moved}/.pixi/envs/default/nvvm\n"
 
 
 def test_a_hand_edit_that_breaks_a_rule_is_not_locked(workspace):

@@ -20,7 +20,7 @@ def shown(run, **options):
     task = run("run", "show", **options)
     assert task.stdout == run("run", "sh", "-c", SHOW[7:-1], **options).stdout, task.stderr
     prefix, compiler, _ = task.stdout.split()
-    assert compiler == f"{prefix}/bin/g++"
+    assert compiler == f"{prefix}/var/toolpin/launcher/bin/g++"
     return prefix
 
 

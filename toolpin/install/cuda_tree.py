@@ -12,6 +12,7 @@ from toolpin.system.interpreter import Observed
 from toolpin.toolchain import paths
 from toolpin.toolchain.model import CONDA_TORCH, Toolchain
 from toolpin.toolchain.paths import ToolchainPaths
+from toolpin.workspace import layout
 
 Links = dict[str, "Path | Links"]
 """A folder: for each name, what it links to, or the folder inside."""
@@ -38,7 +39,12 @@ def wrong_links(
         elif not place.is_symlink() or place.readlink() != content:
             yield place
 
-    return list(wrong(prefix / paths.CUDA_TREE, _planned(prefix, platform, toolchain, attached)))
+    tree = prefix / paths.CUDA_TREE
+    found = [*wrong(tree, _planned(prefix, platform, toolchain, attached))]
+    if not attached:  # The launcher's own tree leads to this one, but for nvcc.
+        links: Links = {name: tree / name for name in paths.CUDA_LINKS if name != "bin"}
+        found += wrong(layout.launcher(prefix) / "cuda", links)
+    return found
 
 
 def _planned(prefix: Path, platform: str, toolchain: Toolchain, attached: Observed | None) -> Links:

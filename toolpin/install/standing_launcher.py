@@ -9,7 +9,6 @@ from toolpin.documents.manifest.model import Manifest
 from toolpin.toolchain import debug_key, facts, paths
 from toolpin.toolchain.arch import arch_list
 from toolpin.workspace import layout
-from toolpin.workspace.activation import launcher
 from toolpin.workspace.install_record import Installation
 
 
@@ -21,7 +20,7 @@ def prepare(manifest: Manifest, installed: Installation) -> None:
     compilers = [*filter(Path.exists, (prefix / "bin" / name for name in names))]
     home = installed.paths.cuda_home
     scripts.install_optional(
-        launcher.folder(prefix), compilers, home, settings(manifest, installed)
+        layout.launcher(prefix), compilers, home, settings(manifest, installed)
     )
 
 

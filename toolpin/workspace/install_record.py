@@ -107,9 +107,12 @@ def last(workspace: Workspace, environment: str) -> Installation | None:
 def _has_own_files(installed: Installation) -> bool:
     if installed.toolkit != toolkit_identity(installed.toolchain):
         return False
+    trees, needed = [installed.prefix / paths.CUDA_TREE], [layout.state(installed.prefix)]
+    if not installed.attached:
+        trees.append((launcher := layout.launcher(installed.prefix)) / "cuda")
+        needed.append(launcher / "launcher.json")
     links = paths.CUDA_LINKS if installed.toolchain.nvcc else ()
-    has_tree = all(os.path.lexists(installed.prefix / paths.CUDA_TREE / name) for name in links)
-    return has_tree and layout.state(installed.prefix).is_dir()
+    return all(map(os.path.lexists, [*needed, *(tree / name for tree in trees for name in links)]))
 
 
 def toolkit_identity(toolchain: Toolchain) -> str | None:

@@ -16,6 +16,11 @@ def state(prefix: Path) -> Path:
     return prefix / "var" / "toolpin"
 
 
+def launcher(prefix: Path) -> Path:
+    """The stand-ins for the compilers, which users' commands get."""
+    return state(prefix) / "launcher"
+
+
 def usual_prefix(root: Path, environment: str) -> Path:
     return root / ".pixi" / "envs" / environment
 

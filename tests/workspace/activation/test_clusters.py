@@ -59,8 +59,8 @@ def test_a_copy_gets_an_environment_of_its_own(workspace):
     workspace("install")
     copy = shutil.copytree(workspace.root, workspace.root.with_name("copy"), symlinks=True)
     for root in (copy, workspace.root):
-        output = workspace("run", "sh", "-c", "realpath $CUDA_HOME/bin/nvcc", cwd=root).stdout
-        assert output == f"{root}/.pixi/envs/default/bin/nvcc\n"
+        output = workspace("run", "sh", "-c", "realpath $CUDA_HOME/nvvm", cwd=root).stdout
+        assert output == f"{root}/.pixi/envs/default/nvvm\n"
 
 
 @pytest.mark.e2e

@@ -32,10 +32,10 @@ def folder_with(path, *names):
 def test_the_toolchain_is_named_by_absolute_paths(workspace):
     variables = inside(workspace)
     prefix = workspace.root / ".pixi" / "envs" / "default"
-    assert variables["CC"] == f"{prefix}/bin/x86_64-conda-linux-gnu-gcc"
-    assert (
-        variables["CXX"] == variables["CUDAHOSTCXX"] == f"{prefix}/bin/x86_64-conda-linux-gnu-g++"
-    )
+    tools = "bin/x86_64-conda-linux-gnu"
+    assert variables["CC"] == f"{prefix}/var/toolpin/launcher/{tools}-gcc"
+    assert variables["CXX"] == f"{prefix}/var/toolpin/launcher/{tools}-g++"
+    assert variables["CUDAHOSTCXX"] == f"{prefix}/{tools}-g++"
     assert (variables["TORCH_CUDA_ARCH_LIST"], variables["CUDAARCHS"]) == ("9.0", "90-real")
     for part in ("bin/nvcc", "include/cuda_runtime.h", "lib64/stubs/libcuda.so", "nvvm/bin/cicc"):
         assert Path(variables["CUDA_HOME"], part).resolve(strict=True).is_relative_to(prefix)

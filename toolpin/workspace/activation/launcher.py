@@ -15,10 +15,6 @@ PYTHON_VARIABLE, CODE_VARIABLE = "TOOLPIN_LAUNCHER_PYTHON", "TOOLPIN_LAUNCHER_CO
 """Each user may have toolpin in another place. Without these, a stand-in is the plain compiler."""
 
 
-def folder(prefix: Path) -> Path:
-    return layout.state(prefix) / "launcher"
-
-
 def own_places() -> tuple[str, str]:
     """This toolpin's Python, and the folder that has its package."""
     return sys.executable, str(Path(toolpin.__file__).parents[1])
@@ -27,13 +23,13 @@ def own_places() -> tuple[str, str]:
 def programs(installed: Installation) -> list[str]:
     """The folders for `PATH`."""
     names = ["bin", *(["nvcc/bin"] if installed.toolchain.nvcc else [])]
-    return [str(folder(installed.prefix) / name) for name in names]
+    return [str(layout.launcher(installed.prefix) / name) for name in names]
 
 
 def changes(variables: Mapping[str, str], installed: Installation) -> dict[str, str]:
     """A variable in which the manifest names another compiler stays as it is."""
-    prefix, home = installed.prefix, folder(installed.prefix)
-    if installed.attached or not (home / "launcher.json").exists():
+    prefix, home = installed.prefix, layout.launcher(installed.prefix)
+    if installed.attached:
         return {}
     stand_ins = {}
     for name in ("CC", "CXX"):

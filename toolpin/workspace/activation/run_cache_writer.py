@@ -12,7 +12,7 @@ from toolpin.system import clean_env
 from toolpin.toolchain.paths import CUDA_TREE
 from toolpin.tools.pixi import config
 from toolpin.workspace import install_record, jobs, layout
-from toolpin.workspace.activation import launcher, variables
+from toolpin.workspace.activation import variables
 from toolpin.workspace.environment import Environment
 
 _KEPT = 32
@@ -88,7 +88,7 @@ def _places(environment: Environment, here: Path, around: Mapping[str, str]) -> 
         *(Path(folder, "nvcc.profile") for folder in programs),
         *map(Path, filter(None, (*libraries, *kept))),
         *(prefix / name for name in ("conda-meta", "etc/conda", "var/toolpin/bin/toolpin")),
-        launcher.folder(prefix),
+        *(layout.launcher(prefix) / name for name in ("launcher.json", "cuda")),
         prefix / CUDA_TREE,
         prefix / CUDA_TREE / "bin" / "nvcc",
         *prefix.glob("etc/conda/*.d"),
