@@ -114,7 +114,7 @@ assert importlib.util.find_spec("torch")
 import torch
 from torch import cuda
 from torch.utils import cpp_extension
-torch.manual_seed(0), cuda.init()
+torch.manual_seed(0), cuda.init(), cuda.is_current_stream_capturing()
 def about():
     gpu = cuda.get_device_properties("cuda")
     basics = cuda.current_device(), cuda.get_device_name(), *cuda.get_device_capability()

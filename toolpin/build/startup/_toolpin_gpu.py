@@ -74,6 +74,7 @@ class _Cuda:
         cuda.mem_get_info = lambda device=None: (self._gpu(device).total_memory,) * 2
         cuda.set_device = cuda._exchange_device = cuda._maybe_exchange_device = self._choose
         cuda.init = cuda.synchronize = lambda device=None: None
+        cuda.is_current_stream_capturing = lambda: False  # Every optimizer asks, also on the CPU.
         # torch calls the first before all else that reaches the driver.
         cuda._lazy_init = cuda.Stream.__new__ = self._refuse
 
