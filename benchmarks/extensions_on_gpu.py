@@ -2,8 +2,9 @@
 
     python benchmarks/extensions_on_gpu.py FOLDER NAME...
 
-FOLDER has their unpacked wheels. Where a package's Python side needs further packages, its compiled
-module is called directly. The result is the largest error, relative to the largest reference value.
+FOLDER has their unpacked wheels, and the libraries of first-use builds. Where a package's Python
+side needs further packages, its compiled module is called directly. The result is the largest
+error, relative to the largest reference value.
 """
 
 import importlib
@@ -13,6 +14,7 @@ import math
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 torch: Any = importlib.import_module("torch")
@@ -133,6 +135,48 @@ def deepspeed() -> Pairs:
         ),
         "cpu",
     )
+
+
+def first_use(optimizer: str, builder: str) -> Any:
+    """A framework's optimizer, with the library that its loader made on another machine."""
+    name, _, kind = optimizer.rpartition(".")
+    module = importlib.import_module(name)
+    getattr(module, builder).jit_load = lambda self, verbose=False: compiled(self.name)
+    return getattr(module, kind)
+
+
+def steps(kind: Any, device: str = "cuda") -> Pairs:
+    """Also compares the running average of the weights, if the optimizer keeps one."""
+    start = torch.randn(100_003, device=device)
+    ours, theirs, average = (torch.nn.Parameter(start.clone()) for _ in range(3))
+    settings = {"lr": 0.01, "betas": (0.9, 0.99), "eps": 1e-8, "weight_decay": 0.1}
+    optimizer, reference = kind([ours], **settings), torch.optim.AdamW([theirs], **settings)
+    for number in (1, 2, 3):
+        ours.grad = torch.randn_like(start)
+        theirs.grad = ours.grad.clone()
+        optimizer.step()
+        reference.step()
+        average.data.lerp_(theirs.data, 9 / (10 + number))
+    yield ours.data - start, theirs.data - start
+    if hasattr(optimizer, "ema_decay"):
+        yield optimizer.state[ours]["shadow"] - start, average.data - start
+
+
+@check("fused_adam")
+def fused_adam() -> Pairs:
+    return steps(first_use("deepspeed.ops.adam.fused_adam.FusedAdam", "FusedAdamBuilder"))
+
+
+@check("cpu_adam")
+def cpu_adam() -> Pairs:
+    return steps(first_use("deepspeed.ops.adam.cpu_adam.DeepSpeedCPUAdam", "CPUAdamBuilder"), "cpu")
+
+
+@check("fused_ema_adam")
+def fused_ema_adam() -> Pairs:
+    sys.modules["sat"] = ModuleType("sat")  # Its own top module imports transformers and more.
+    sys.modules["sat"].__path__ = [f"{sys.argv[1]}/sat"]
+    return steps(first_use("sat.ops.fused_ema_adam.FusedEmaAdam", "FusedEmaAdamBuilder"))
 
 
 @check("detectron2")

@@ -1,92 +1,108 @@
-"""Build a framework's own kernels, with no GPU, in a workspace made by `toolpin init --with`.
+"""Build frameworks' kernels ahead, then start each of their optimizers as a first job would.
 
-    toolpin run python benchmarks/frameworks.py deepspeed
+    python -m benchmarks.frameworks WORKSPACE NAME... [--libraries DIR]
 
-Where a framework's loader requires a GPU, its unchanged sources go through torch's loader.
+A job has an empty home folder and an empty ccache, and must find all its files compiled. It sees
+the target's first GPU, so it needs none. It steps only on the CPU: `extensions_on_gpu.py` does the
+rest.
 """
 
-import importlib
+import argparse
+import os
 import re
+import shutil
 import subprocess
-import sys
+import tempfile
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-torch: Any = importlib.import_module("torch")
+from benchmarks.extensions import cpu_seconds, toolpin
+from toolpin.build import target_gpu
+from toolpin.build.startup._toolpin_gpu import USE
+from toolpin.documents.manifest.known_packages import Extension, built_in
+from toolpin.workspace import install_record
+from toolpin.workspace.model import Workspace
 
-
-def named(path: str) -> Any:
-    module, _, name = path.rpartition(".")
-    return getattr(importlib.import_module(module), name)
-
-
-def steps_like_torch(optimizer: str) -> None:
-    ours = torch.nn.Parameter(torch.randn(10_000))
-    theirs = torch.nn.Parameter(ours.detach().clone())
-    ours.grad = torch.randn_like(ours)
-    theirs.grad = ours.grad.clone()
-    named(optimizer)([ours], lr=0.1, weight_decay=0.1).step()
-    torch.optim.AdamW([theirs], lr=0.1, weight_decay=0.1).step()
-    torch.testing.assert_close(ours, theirs)
-    print(f"ok: {optimizer} takes torch's step", flush=True)
-
-
-def has_device_code(name: str, module: Any) -> None:
-    listing = subprocess.check_output(["cuobjdump", "--list-elf", module.__file__], text=True)
-    archs = sorted(set(re.findall(r"sm_\w+", listing)))
-    if not archs:
-        raise SystemExit(f"{name} has no device code")
-    print(f"ok: {name} imports, with code for {', '.join(archs)}", flush=True)
-
-
-def compiles(name: str, sources: list[str], includes: list[str], flags: list[str]) -> None:
-    load = named("torch.utils.cpp_extension.load")
-    has_device_code(name, load(name, sources, [], flags, extra_include_paths=includes))
-
-
-def deepspeed() -> None:
-    steps_like_torch("deepspeed.ops.adam.DeepSpeedCPUAdam")
-    builder = named("deepspeed.ops.op_builder.FusedAdamBuilder")
-    has_device_code("fused_adam", builder().load(verbose=False))
+STEP = """\
+import torch
+from {} import {} as Optimizer
+ours = torch.nn.Parameter(torch.randn(10_000))
+theirs = torch.nn.Parameter(ours.detach().clone())
+ours.grad = torch.randn_like(ours)
+theirs.grad = ours.grad.clone()
+Optimizer([ours], lr=0.1, weight_decay=0.1).step()
+torch.optim.AdamW([theirs], lr=0.1, weight_decay=0.1).step()
+torch.testing.assert_close(ours, theirs)
+print("takes torch's step")
+"""
+SOFTMAX = "scaled_upper_triangle_masked_softmax"
+JOBS = {
+    "deepspeed": {
+        "fused_adam": STEP.format("deepspeed.ops.adam", "FusedAdam"),
+        "cpu_adam": STEP.format("deepspeed.ops.adam", "DeepSpeedCPUAdam"),
+    },
+    "colossalai": {
+        "fused_optim": STEP.format("colossalai.nn.optimizer", "FusedAdam"),
+        "cpu_adam": STEP.format("colossalai.nn.optimizer", "CPUAdam"),
+        # Its layer calls this loader only for a tensor on a GPU.
+        SOFTMAX: built_in()["colossalai"].cuda_first_use[SOFTMAX] + "print('loads')",
+    },
+    "swissarmytransformer": {
+        "fused_ema_adam": STEP.format("sat.ops.fused_ema_adam", "FusedEmaAdam"),
+    },
+}
 
 
-def colossalai() -> None:
-    steps_like_torch("colossalai.nn.optimizer.CPUAdam")
-    # ColossalAI's flags, without the architectures, which it would read from the driver.
-    flags = ["-DCOLOSSAL_WITH_CUDA", "--use_fast_math", "--expt-extended-lambda"]
-    flags += [f"-U__CUDA_NO_HALF_{what}__" for what in ("OPERATORS", "CONVERSIONS")]
-    for kind in ("ScaledUpperTriangleMaskedSoftmax", "FusedOptimizer"):
-        extension = named(f"colossalai.kernel.extensions.{kind}CudaExtension")()
-        compiles(extension.name, extension.sources_files(), extension.include_dirs(), flags)
+def built(name: str) -> str:
+    before, done = cpu_seconds(), toolpin("build", name)
+    if done.returncode:
+        raise SystemExit(done.stderr)
+    return f"{done.stderr}{name}: built in {cpu_seconds() - before:.0f} CPU seconds"
 
 
-def colossalai_0_2() -> None:
-    """Builds two of its extensions ahead of time, as its `setup.py` does with `CUDA_EXT=1`."""
-    kinds = ("CPUAdamBuilder", "FusedOptimBuilder")
-    builders = [named(f"colossalai.kernel.op_builder.{kind}")() for kind in kinds]
-    site = Path(named("colossalai.__file__")).parents[1]
-    named("setuptools.setup")(
-        py_modules=[],
-        ext_modules=[builder.builder() for builder in builders],
-        cmdclass={"build_ext": named("torch.utils.cpp_extension.BuildExtension")},
-        script_args=["--quiet", "build_ext", "--build-lib", str(site)],
+def first_job(op: str, code: str, home: Path, libraries: Path | None) -> str:
+    installed = install_record.last(Workspace.at(Path.cwd()), "default")
+    assert installed
+    one_gpu = replace(installed.toolchain, archs=installed.toolchain.archs[:1])
+    variables = target_gpu.for_build(home / "gpu", one_gpu, Extension(op), os.environ)
+    variables |= {"HOME": str(home), "TORCH_EXTENSIONS_DIR": str(home / "built")}
+    variables["CCACHE_DIR"] = str(home / "ccache")
+    inside = ("run", "env", *map("=".join, variables.items()))
+    before, done = cpu_seconds(), toolpin(*inside, "python", "-c", code)
+    seconds = cpu_seconds() - before
+    stats = toolpin(*inside, "ccache", "--print-stats").stdout
+    counts = {name: int(count) for name, count in map(str.split, stats.splitlines())}
+    found, objects = counts["remote_storage_hit"], [*home.rglob("*.o")]
+    has_stopped = USE in done.stderr.strip().rpartition("\n")[2]
+    if (done.returncode and not has_stopped) or found < len(objects):
+        raise SystemExit(f"{done.stderr}{op}: found {found} of {len(objects)} files")
+    [library] = home.rglob("*.so")
+    if libraries:
+        shutil.copy(library, libraries)
+    listing = [f"{installed.paths.cuda_home}/bin/cuobjdump", "--list-elf", str(library)]
+    archs = set(re.findall(r"sm_\w+", subprocess.run(listing, capture_output=True).stdout.decode()))
+    return (
+        f"{op}: finds all {len(objects)} files, in {seconds:.0f} CPU seconds; "
+        f"other compiles: {counts['cache_miss']}; "
+        f"device code: {' '.join(sorted(archs)) or 'none'}; "
+        + ("stops where it uses the GPU" if done.returncode else done.stdout.splitlines()[-1])
     )
-    importlib.invalidate_caches()
-    steps_like_torch("colossalai.nn.optimizer.CPUAdam")
-    has_device_code("fused_optim", builders[1].load(verbose=False))
 
 
-def sat() -> None:
-    folder = Path(named("sat.ops.__file__")).parent / "csrc"
-    builder = named("sat.ops.ops_builder.fused_ema_adam.FusedEmaAdamBuilder")()
-    sources = [str(folder.parent / source) for source in builder.sources()]
-    includes = [str(folder.parent / path) for path in builder.include_paths()]
-    compiles("fused_ema_adam", sources, includes, builder.version_dependent_macros())
+def main() -> None:
+    os.environ.setdefault("TOOLPIN_WHEEL_INDEX", "")  # No public source is asked.
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workspace")
+    parser.add_argument("names", nargs="+", choices=JOBS, metavar="NAME")
+    parser.add_argument("--libraries", type=os.path.abspath, help="copy the jobs' libraries here")
+    options = parser.parse_args()
+    os.chdir(options.workspace)
+    for name in options.names:
+        print(built(name), flush=True)
+        for op, code in JOBS[name].items():
+            with tempfile.TemporaryDirectory() as home:
+                print(first_job(op, code, Path(home), options.libraries), flush=True)
 
 
 if __name__ == "__main__":
-    checks = {check.__name__: check for check in (deepspeed, colossalai, colossalai_0_2, sat)}
-    if len(sys.argv) < 2 or not set(sys.argv[1:]) <= set(checks):
-        raise SystemExit(f"name one or more of: {', '.join(checks)}")
-    for framework in sys.argv[1:]:
-        checks[framework]()
+    main()
