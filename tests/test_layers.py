@@ -3,6 +3,7 @@
 import ast
 import graphlib
 import re
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -69,6 +70,13 @@ def test_only_scripts_that_run_inside_an_environment_import_torch(tool):
         forbidden = {"toolpin"} if name in inside else {"torch", "toolpin_kernels"}
         assert not forbidden & set(map(top, imported)), name
         assert not inside & imported, name
+
+
+def test_the_launcher_needs_only_pythons_own_library(tool):
+    reached = {"toolpin.build.launcher.main"}
+    while more := {one for name in reached & tool.keys() for one in tool[name]} - reached:
+        reached |= more
+    assert set(map(top, reached)) - {"toolpin"} <= sys.stdlib_module_names
 
 
 def test_recipes_import_nothing_from_toolpin():

@@ -5,6 +5,7 @@ No toolpin tells it what is being built, so it learns that from each call.
 
 import os
 import re
+import subprocess
 from contextlib import suppress
 from dataclasses import replace
 from glob import escape, glob
@@ -83,11 +84,18 @@ def _wanted(target: str, standing: Standing, arguments: list[str]) -> str:
         archs = listed if is_for_target else (*archs, *listed)
     asked = [one for one in flags.archs(arguments) if one.name in standing.supported]
     if others := [one for one in asked if not _has_code(archs, one)]:
-        from toolpin.system import detect
-
-        gpus = [gpu for gpu in detect.gpus().archs if not _has_code(archs, gpu)]
+        gpus = [gpu for gpu in _gpus() if not _has_code(archs, gpu)]
         archs += tuple(gpu for gpu in gpus if any(one.runs_on(gpu) for one in others))
     return arch_list(merge_archs(archs))
+
+
+def _gpus() -> tuple[Arch, ...]:
+    """This machine's. The launcher cannot import `system.detect`, which needs other packages."""
+    asking = ["nvidia-smi", "--query-gpu=name,driver_version,compute_cap", "--format=csv,noheader"]
+    with suppress(OSError, subprocess.TimeoutExpired):
+        said = subprocess.run(asking, capture_output=True, timeout=10).stdout
+        return parse_archs(re.findall(r", (\d+\.\d)$", os.fsdecode(said), re.MULTILINE))
+    return ()
 
 
 def _has_code(archs: tuple[Arch, ...], gpu: Arch) -> bool:
