@@ -20,6 +20,7 @@ from toolpin.build.first_use.ops import Op
 from toolpin.build.inputs import names
 from toolpin.build.inputs.on_disk import OnDisk
 from toolpin.documents.lockfile.model import Locked
+from toolpin.toolchain import debug_key
 from toolpin.workspace import layout
 from toolpin.workspace.environment import Environment
 from toolpin.workspace.install_record import Installation
@@ -27,6 +28,7 @@ from toolpin.workspace.model import Workspace
 
 FORMAT = 1
 _RECORD = "first-use.json"
+_DEBUG = "+debug"
 _KEPT = 4
 """The store has this many results of one op, each for other sources."""
 
@@ -56,7 +58,8 @@ class Results:
         return cls(workspace, workspace.locked(environment.name, installed.platform), installed)
 
     def folder(self, op: Op) -> Path:
-        return self._root / op.name
+        """A debug build's is beside the normal one's."""
+        return self._root / (op.name + _DEBUG * debug_key.is_one(self._key))
 
     def present(self, op: Op) -> Record | None:
         """The environment's result, if it is whole. It may be of earlier code or sources."""
@@ -98,9 +101,10 @@ class Results:
 
     def restore(self) -> list[str]:
         """Delete what no op can use, and bring in the store's results. Returns their names."""
-        usable, restored = self.built(), []
+        known, toolchain, restored = {op.name for op in self.ops}, debug_key.normal(self._key), []
         for folder in self._root.glob("[!.]*"):
-            if folder.name not in usable:
+            found = _read(folder) if folder.name.removesuffix(_DEBUG) in known else None
+            if not found or debug_key.normal(str(found.toolchain)) != toolchain:
                 files.discard(folder)
         disk = OnDisk(self.places, {})
 
