@@ -16,7 +16,7 @@ from toolpin.tools.caches import Caches
 BY_TORCH = """import ctypes, os
 from torch.utils.cpp_extension import load
 source = os.path.join(os.path.dirname(__file__), "op.cpp")
-library = load("op", [source], is_python_module=False)
+library = load("op", [source], ["-march=native"], is_python_module=False)
 print(ctypes.CDLL(library).value())
 """
 # As FlashInfer's, it writes its own `build.ninja`. It starts faster than torch.
@@ -147,6 +147,10 @@ def test_a_loader_with_nothing_left_to_do_still_yields_its_files(cpu):
     cpu.list(own=code)
     cpu("run", "python", "-c", code)
     assert "0 files compiled, 1 from ccache" in cpu("build", "own")
+    cpu.variables["TOOLPIN_DEBUG"] = "1"
+    cpu("build", "own")
+    del cpu.variables["TOOLPIN_DEBUG"]
+    assert "From the cache" not in cpu("install")
     shutil.rmtree(cpu.root / "built")
     assert cpu.first_job(code) == ("42", 0)
 

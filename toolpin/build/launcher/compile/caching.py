@@ -79,6 +79,11 @@ class Compile:
         self._variables["CCACHE_STATSLOG"] = f"{self._own}.stats"
         if flags.is_native(self._arguments):
             self._variables["CCACHE_COMPILERCHECK"] += resources.cpu_type()
+            # Workaround: for `native`, ccache 4.14 hashes a line of g++ that has the prefix in it.
+            self._command = [
+                one.replace("=native", running.NATIVE) if flags.is_native([one]) else one
+                for one in self._command
+            ]
         self._put_first("CCACHE_PREFIX", "prefix_command", [settings.marker])
         if settings.storages:
             self._put_first("CCACHE_REMOTE_STORAGE", "remote_storage", settings.storages)

@@ -16,6 +16,8 @@ from toolpin.build.launcher.exit_code import exit_code
 
 VARIABLE = "TOOLPIN_COMPILE"
 """It has the `Job`. A compiler inherits it, by which an inner launcher knows of the outer."""
+NATIVE = "=toolpin-native"
+"""What ccache sees in place of `=native`."""
 _KILLED = re.compile(
     rb"Killed signal terminated|due to signal 9\b|^Killed$|: Killed\b|std::bad_alloc"
     rb"|[Oo]ut of memory|[Mm]emory allocation failure|virtual memory exhausted",
@@ -40,7 +42,8 @@ class Job(NamedTuple):
 def main(*given: str) -> int:
     job = Job(*json.loads(os.environ[VARIABLE]))
     paths, variables = NeutralPaths(job.neutral), dict(os.environb)
-    command = [os.fsdecode(paths.real(os.fsencode(word))) for word in given]
+    words = (os.fsencode(word.replace(NATIVE, "=native")) for word in given)
+    command = [os.fsdecode(paths.real(word)) for word in words]
     for name in variables.keys() & map(os.fsencode, search.PATH_VARIABLES):
         os.environb[name] = paths.real(variables[name])
     code, said, started = _until_it_fits(job, command)
