@@ -91,7 +91,9 @@ def test_exec_sees_torchs_headers_in_an_options_file(shell, tmp_path):
     text = "static_assert(__cplusplus >= 201703);\n"
     sources.write(tmp_path, {"a.cu": text, "includes.rsp": '-isystem "/site/torch/include"\n'})
     line = "nvcc -Itorch/include -std=c++14 --options-file includes.rsp -c a.cu 2>&1"
-    assert "C++17 in place of C++14" in shell(line, standing=Standing({}, [], [], ""))
+    assert "C++17 in place of C++14" in shell(
+        line, standing=Standing({}, ["/prefix", "/project"], [], "")
+    )
 
 
 def test_a_response_file_of_gxx_is_read_and_a_bad_one_is_left_to_it(shell, tmp_path):
