@@ -1,6 +1,6 @@
 """Time toolpin's commands beside pixi, conda-lock and DeepSpeed, and print Markdown tables.
 
-    python -m benchmarks.speed [--only start|lock|install|build] [--rounds N] [--torch-from pypi]
+    python -m benchmarks.speed [--only PART] [--rounds N] [--torch-from pypi]
 
 It makes a CUDA workspace in a temporary folder and installs the baselines there; conda-lock solves
 with the `micromamba` on PATH. The exit status is 1 if a target is missed.
@@ -12,14 +12,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed import building, installing, locking, starting
+from benchmarks.speed import building, editing, installing, locking, starting
 from benchmarks.speed.programs import TOOLPIN, output_of
 from toolpin.commands.ensure import ensure
 from toolpin.workspace.lock_mode import LockMode
 from toolpin.workspace.model import Workspace
 
 FLAGS = ["--gpu", "h100"]
-_PARTS = ("start", "lock", "install", "build")
+_PARTS = ("start", "lock", "install", "build", "edit")
 
 
 def main() -> int:
@@ -42,6 +42,7 @@ def main() -> int:
             "lock": lambda: locking.report(pixi, FLAGS, options.rounds + 4),
             "install": lambda: installing.report(pixi, options.rounds),
             "build": lambda: building.report(environment, options.rounds),
+            "edit": lambda: editing.report(environment, options.rounds + 2),
         }
         met = [parts[name]() for name in options.only or parts]
     return 0 if all(met) else 1

@@ -93,6 +93,8 @@ def _for_cuda(home: str, given: Sequence[str]) -> list[str]:
     oldest = [f"--cuda-gpu-arch=sm_{one.major}{one.minor}" for one in flags.archs(given)[:1]]
     quiet = ["-nocudalib", "--no-cuda-version-check", "-Wno-unknown-cuda-version"]
     stubs = os.path.join(os.path.dirname(__file__), "headers")
+    # Workaround: with a CUDA that is newer than it knows, clang launches kernels as CUDA 9.0 did.
+    quiet += ["-Xclang", "-target-sdk-version=11.0"]
     return [f"--cuda-path={home}", *oldest, *quiet, "-idirafter", stubs]
 
 
