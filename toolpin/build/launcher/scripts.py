@@ -26,6 +26,10 @@ _ONLY_FOR_OBJECTS = """\
 case "${{{ahead}:+ -c }} $* " in *TORCH_INDUCTOR*) {plain};; *" -c "* | *" @"*) ;; *) {plain};; esac
 """
 """Links and questions go straight to g++. So does `torch.compile`, which has a cache of its own."""
+_ASKS_VERSION = """\
+case "$*" in --version | -[vV] | "-dumpfullversion -dumpversion") exec {} "$@";; esac
+"""
+"""torch asks several times in each build, and no answer is worth the start of a Python."""
 
 
 def install(folder: Path, variables: Mapping[str, str], settings: Settings) -> dict[str, str]:
@@ -79,7 +83,8 @@ def _write(
     settings_file, marker = str(folder / "launcher.json"), str(folder / "under-ccache")
     write(marker, "", "compile.running")
     for path, compiler in settings.compilers.items():
-        write(path, shortcuts(compiler), "main", settings_file, path)
+        first = shortcuts(compiler) + _ASKS_VERSION.format(shlex.quote(compiler))
+        write(path, first, "main", settings_file, path)
     files.write(Path(settings_file), json.dumps(asdict(replace(settings, marker=marker))))
 
 
