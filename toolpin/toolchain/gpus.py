@@ -1,5 +1,6 @@
 """From a GPU's name to its architecture."""
 
+import functools
 import re
 
 from toolpin.errors import UsageError, did_you_mean
@@ -16,6 +17,7 @@ def _words(name: str) -> list[str]:
     return [re.sub(variant, "", word) for word in re.findall(r"[a-z0-9]+", spaced)]
 
 
+@functools.cache
 def find_arch(name: str) -> Arch | None:
     """The architecture of the longest known product name inside `name`."""
     known = {"".join(_words(product)): arch for product, arch in facts.gpus().items()}

@@ -83,10 +83,16 @@ def _path(given: Any) -> str:
 
 def _tell_of(kind: str, given: Any, *more: str) -> None:
     path = _path(given)
-    # An editable wheel has no use for setuptools' list of all sources.
-    is_idle = _IS_EDITABLE and any(one.f_code.co_name == "find_sources" for one in _frames())
-    if path and not is_idle:
+    if path and (kind, path, *more) not in _told and not (_IS_EDITABLE and _is_listing_sources()):
         _tell(kind, path, *more)
+
+
+def _is_listing_sources() -> bool:
+    """An editable wheel has no use for setuptools' list of all sources."""
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_code.co_name != "find_sources":
+        frame = frame.f_back
+    return bool(frame)
 
 
 def _opened(given: Any, _mode: Any, flags: int) -> None:

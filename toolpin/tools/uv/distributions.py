@@ -55,7 +55,8 @@ class Distribution:
         """Those in its `RECORD`, from the prefix."""
         site = os.path.join(*self.info.parts[-4:-1])
         rows = csv.reader(self._read("RECORD").splitlines())
-        return [os.path.normpath(os.path.join(site, row[0])) for row in rows if row]
+        paths = (row[0] if row[0].startswith("/") else f"{site}/{row[0]}" for row in rows if row)
+        return [os.path.normpath(one) if "./" in one or "//" in one else one for one in paths]
 
     @property
     def is_whole(self) -> bool:
