@@ -177,11 +177,13 @@ def test_each_failure_is_explained_and_stops_no_other_entry(cpu):
 @pytest.mark.e2e
 def test_a_packages_ops_are_built_by_its_name(cpu):
     cpu.append(
-        f'[tool.toolpin.extensions.ninja]\nfirst-use = {{ host = "{LOAD}", off = false }}\n'
+        "[tool.toolpin.extensions.ninja]\n"
+        f'first-use = {{ host = "{LOAD}", prebuilt = "import zlib", off = false }}\n'
         'cuda-first-use = { device = "raise SystemExit(1)", off = "raise SystemExit(1)" }\n'
     )
     said = cpu("build", "Ninja")
     assert "Built `ninja.host`" in said
+    assert "Nothing to build: `ninja.prebuilt`" in said
     assert "skipped `ninja.device`: this environment has no CUDA" in said
     assert "needs CUDA" in cpu("build", "ninja.device", code=1)
 

@@ -100,6 +100,10 @@ class _Build:
             meter = progress.Progress(show, str(self._work), self._log, 0, at_once)
             stops = [self._once(at, one, meter) for at, one in enumerate(self._for_each_gpu())]
         reports = Report.received(str(self._work))
+        if op.version and not reports:
+            shutil.rmtree(self._work, ignore_errors=True)
+            console.say(f"Nothing to build: `{op.name}` loads without a compiler")
+            return
         if not results.sizes(self._work):
             raise self._kept_nothing(reports)
         kept.keep(op, self._work, self._seen.sources(kept.places))
