@@ -68,6 +68,29 @@ def test_a_frameworks_own_folder_follows_the_toolchain(rank, tmp_path):
     assert times[0] == times[1] != times[2]
 
 
+# As those of pybind11 3, this module starts in two phases, so Python does not register it.
+BY_NAME = """import importlib, pathlib
+from torch.utils.cpp_extension import load
+pathlib.Path("op.cpp").write_text('''#include <Python.h>
+static PyModuleDef one = {PyModuleDef_HEAD_INIT, "op"};
+PyMODINIT_FUNC PyInit_op() { return PyModuleDef_Init(&one); }
+''')
+made = load("op", ["op.cpp"], build_directory=str(pathlib.Path("built").resolve()))
+pathlib.Path("op.py").write_text("")
+importlib.invalidate_caches()
+assert importlib.util.find_spec("op").origin.endswith("op.py")
+pathlib.Path("op.py").unlink()
+assert importlib.import_module("op") is made and made.__file__.endswith("op.so")
+"""
+
+
+@pytest.mark.e2e
+def test_a_loaded_module_can_be_imported_and_hides_no_other(old_torch, tmp_path):
+    (tmp_path / "built").mkdir()
+    command = [old_torch.python, "-c", BY_NAME]
+    subprocess.run(command, cwd=tmp_path, env=old_torch.variables, check=True)
+
+
 @pytest.fixture
 def waiter(tmp_path, monkeypatch):
     monkeypatch.setattr(first_use, "_ABANDONED_SECONDS", 1)

@@ -1,4 +1,4 @@
-"""Keeping torch's first-use builds from hanging, and from keeping another toolchain's code.
+"""torch's first-use builds: they do not hang, follow the toolchain, and can be imported by name.
 
 Every Python of an environment imports this at its start, so it must cost nothing until then.
 """
@@ -44,6 +44,32 @@ class AfterImport:
         return spec
 
 
+class _ByName:
+    """Finds the modules that `load()` has made, where no other finder has one of that name.
+
+    Before pybind11 3, such a module entered `sys.modules`, and some loaders then import it.
+    """
+
+    def __init__(self) -> None:
+        self._modules: dict[str, Any] = {}
+
+    def add(self, module: Any) -> None:
+        self._modules[module.__name__] = module
+        if self not in sys.meta_path:
+            sys.meta_path.append(self)
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        from importlib.machinery import ModuleSpec
+
+        return ModuleSpec(name, self) if name in self._modules else None  # type: ignore[arg-type]
+
+    def create_module(self, spec: Any) -> Any:
+        return self._modules[spec.name]
+
+    def exec_module(self, module: Any) -> None:
+        """It has run."""
+
+
 def _change(builder: Any) -> None:
     if hasattr(builder, "FileBaton"):  # From 2.14, torch takes a lock that ends with its process.
         builder.FileBaton = Baton
@@ -55,6 +81,16 @@ def _change(builder: Any) -> None:
 
     if run_ninja:
         builder._run_ninja_build = with_this_toolchain
+    load, by_name = getattr(builder, "_import_module_from_library", None), _ByName()
+
+    def also_by_name(*arguments: Any, **options: Any) -> Any:
+        loaded = load(*arguments, **options)  # type: ignore[misc]
+        if isinstance(loaded, type(sys)):
+            by_name.add(loaded)
+        return loaded
+
+    if load:
+        builder._import_module_from_library = also_by_name
 
 
 def _forget_other_toolchain(folder: str) -> None:
