@@ -47,7 +47,6 @@ def settings(manifest: Manifest, installed: Installation) -> Settings:
         ),
         scratch="",
         prefix=str(prefix),
-        owner=0,
         standing=Standing(
             packages=habits,
             folders=[str(prefix), str(project)],

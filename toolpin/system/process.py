@@ -87,7 +87,8 @@ def follow(
     )
     assert running.stdout
     try:
-        _listen(running, running.stdout, hear, time.monotonic() + seconds)
+        with _group_ending_with_us(running.pid):
+            _listen(running, running.stdout, hear, time.monotonic() + seconds)
     finally:
         code = running.poll()
         _end(running.pid, thoroughly=code != 0)
@@ -139,6 +140,21 @@ def _ending_with_us() -> Callable[[], object] | None:
     import ctypes
 
     return functools.partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, int(signal.SIGTERM))
+
+
+@contextlib.contextmanager
+def _group_ending_with_us(leader: int) -> Iterator[None]:
+    """The same for what it has started, such as ninja, which passes the signal to its compilers.
+
+    The shell's input ends when toolpin does, however it is killed.
+    """
+    command = ["/bin/sh", "-c", f"read -r _; kill -s TERM -- -{leader}"]
+    quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True, **quiet) as shell:
+        try:
+            yield
+        finally:
+            shell.kill()
 
 
 def _listen(

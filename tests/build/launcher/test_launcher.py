@@ -1,6 +1,5 @@
 """The launcher in front of the real nvcc, g++ and ccache, on files that compile in a moment."""
 
-import os
 import re
 import subprocess
 
@@ -40,7 +39,7 @@ def shell(real, tmp_path, monkeypatch):
         settings = Settings(
             *({}, archs, 17, [], [], 1, 1, str(real.prefix / "bin" / "ccache")),
             *(scripts.ccache_variables(outer, "key", "", anew=False), str(tmp_path / "scratch")),
-            *(str(real.prefix), os.getpid(), standing),
+            *(str(real.prefix), standing),
             link_flags=relocation.LINK_FLAGS,
             events=str(tmp_path / "events"),
         )
@@ -141,3 +140,9 @@ def test_a_search_path_that_grows_keeps_every_entry_or_is_refused(shell, real, t
     assert {*library.rpath, *library.runpath} == {f"{up}/lib", f"{up}/lib/more", "/elsewhere"}
     with pytest.raises(ToolpinError, match="no room for the search path"):
         relocation.make_relative(tmp_path / name / "bypassed.so", *places)
+
+
+def test_a_build_folder_of_another_release_still_compiles(shell, tmp_path):
+    (tmp_path / "a.c").write_text("int a;\n")
+    more = """sed -i 's/^{/{"owner": 0, /' tools/launcher.json"""
+    assert " a\n" in shell(f"{more}; grep -q owner tools/launcher.json; $CC -c a.c; nm a.o")

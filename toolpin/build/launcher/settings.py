@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 
@@ -52,8 +52,6 @@ class Settings:
     """A local folder for the reports and the compilers' temporary files."""
     prefix: str
     """The toolchain's."""
-    owner: int
-    """The process id of the toolpin that builds."""
     standing: Standing | None = None
     """With this, no toolpin builds, and each compile has a `scratch` of its own."""
     attached: Attached | None = None
@@ -78,7 +76,9 @@ class Settings:
             values = json.load(file)
         for name, kind in (("standing", Standing), ("attached", Attached)):
             values[name] = values.get(name) and kind(**values[name])
-        return cls(**values)
+        # A build folder keeps this file, and another release of toolpin may read it.
+        known = {one.name for one in fields(cls)}
+        return cls(**{name: values[name] for name in values.keys() & known})
 
 
 @dataclass(frozen=True)

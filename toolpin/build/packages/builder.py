@@ -146,7 +146,7 @@ class Builder:
                 # By another path, the user's own build folder notices another toolchain.
                 tools = self.work / f"tools-{self._environment.key}"
                 if self._is_lasting:
-                    alone = replace(settings, scratch=variables["TMPDIR"], owner=0, events="")
+                    alone = replace(settings, scratch=variables["TMPDIR"], events="")
                     stack.callback(scripts.install, tools, {**variables}, alone)
                 variables |= (stand_ins := scripts.install(tools, variables, settings))
             elif room := self._room():
@@ -224,7 +224,6 @@ class Builder:
             ccache_variables=caching,
             scratch=scratch,
             prefix=str(environment.prefix),
-            owner=os.getpid(),
             link_flags=self._room(),
             project=str(source) if self._package.is_editable else "",
         )

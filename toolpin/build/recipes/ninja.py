@@ -97,7 +97,6 @@ class BuildFolder:
             ccache_variables=caching,
             scratch=scratch,
             prefix=str(environment.prefix),
-            owner=0,  # ninja ends the compilers, and ends with toolpin.
         )
         made = scripts.install(self.path / ".launcher", real, settings)
         return {tools.cxx: made["CXX"]} | ({tools.nvcc: made["CUDACXX"]} if has_cuda else {})

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import signal
 import subprocess
 import sys
 import time
@@ -144,22 +143,8 @@ class Compile:
         return False
 
     def _once(self) -> tuple[int, bytes]:
-        owner = self._settings.owner
-        with subprocess.Popen(
-            self._command,
-            env=self._variables,
-            stderr=subprocess.PIPE,
-            close_fds=False,
-            preexec_fn=os.setpgrp if owner else None,
-        ) as child:
-            while True:
-                try:
-                    said = child.communicate(timeout=0.25)[1]
-                    break
-                except subprocess.TimeoutExpired:
-                    # Left running, the build would write into the folder of the next one.
-                    if owner and not os.path.exists(f"/proc/{owner}/exe"):
-                        os.killpg(child.pid, signal.SIGKILL)
-                        sys.exit("the toolpin that started this build has ended")
+        done = subprocess.run(
+            self._command, env=self._variables, stderr=subprocess.PIPE, close_fds=False
+        )
         self._paths.change_depfile(self._listing, self._paths.real)
-        return exit_code(child.returncode), self._paths.real(said)
+        return exit_code(done.returncode), self._paths.real(done.stderr)
