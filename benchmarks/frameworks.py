@@ -73,7 +73,8 @@ def first_job(op: str, code: str, home: Path, libraries: Path | None) -> str:
     stats = toolpin(*inside, "ccache", "--print-stats").stdout
     counts = {name: int(count) for name, count in map(str.split, stats.splitlines())}
     found, objects = counts["remote_storage_hit"], [*home.rglob("*.o")]
-    has_stopped = USE in done.stderr.strip().rpartition("\n")[2]
+    # DeepSpeed 0.8 starts cuBLAS even for its CPU Adam.
+    has_stopped = re.search(f"{USE}|create cublas handle", done.stderr.strip().rpartition("\n")[2])
     if (done.returncode and not has_stopped) or found < len(objects):
         raise SystemExit(f"{done.stderr}{op}: found {found} of {len(objects)} files")
     [library] = home.rglob("*.so")
