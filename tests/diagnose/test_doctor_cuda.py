@@ -65,7 +65,7 @@ def test_nvcc_of_another_major_and_an_architecture_that_it_lacks(cuda, parts):
     assert "`toolpin init --torch 2." in found.about("cuda-version-mismatch")
     assert "nvcc 13.0 cannot build for architecture 7.0" in found.about("arch-unsupported")
     assert found.problems["cuda-home-mismatch"] == "warning"
-    assert str(cuda.prefix / "bin" / "nvcc") in found.about("cuda-home-mismatch")
+    assert shutil.which("nvcc", path=cuda.variables["PATH"]) in found.about("cuda-home-mismatch")
 
 
 def test_nvcc_of_another_minor_from_the_path_is_only_a_warning(cuda, parts):
