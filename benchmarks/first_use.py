@@ -10,9 +10,10 @@ import argparse
 import os
 import shutil
 import statistics
+import subprocess
 import sys
 import tempfile
-import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.speed.programs import TOOLPIN, output_of, table
@@ -36,12 +37,14 @@ _PLAIN = 'CXX=$CUDAHOSTCXX CC=${CUDAHOSTCXX%++}cc PATH=$CONDA_PREFIX/bin:$PATH e
 
 
 def seconds(root: Path, *command: str) -> float:
-    """With an empty ccache, and empty caches of torch."""
+    """Its CPU time, with an empty ccache and empty caches of torch."""
     with tempfile.TemporaryDirectory() as empty:
         variables = os.environ | {"CCACHE_DIR": f"{empty}/ccache", "TMPDIR": empty}
-        started = time.perf_counter()
-        output_of(TOOLPIN, "run", *command, env=variables, cwd=root)
-        return time.perf_counter() - started
+        child = subprocess.Popen([TOOLPIN, "run", *command], env=variables, cwd=root)
+        _, status, used = os.wait4(child.pid, 0)
+    if status:
+        sys.exit(f"{command} failed")
+    return used.ru_utime + used.ru_stime
 
 
 def built_ahead(root: Path, copy: Path) -> tuple[float, float]:
@@ -57,10 +60,14 @@ def built_ahead(root: Path, copy: Path) -> tuple[float, float]:
 
 
 def compiled(root: Path, rounds: int) -> tuple[float, float]:
-    """With the launcher, and with the plain compilers. The first round writes the bytecode."""
+    """With the launcher, and with the plain compilers. The first round writes the bytecode.
+
+    Both run at once, since a virtual machine's speed drifts by more than the limit.
+    """
     starts = [("sh", "-c", script, "sh", "python", "model.py") for script in ('exec "$@"', _PLAIN)]
-    turns = [[seconds(root, *start) for start in starts] for _ in range(1 + rounds)][1:]
-    ours, plain = map(statistics.median, zip(*turns, strict=True))
+    with ThreadPoolExecutor(2) as pool:
+        turns = [[*pool.map(lambda one: seconds(root, *one), starts)] for _ in range(1 + rounds)]
+    ours, plain = map(statistics.median, zip(*turns[1:], strict=True))
     return ours, plain
 
 
