@@ -1,5 +1,6 @@
 """The `toolpin` command."""
 
+import gc
 import os
 import sys
 
@@ -31,6 +32,7 @@ def _execute(arguments: list[str]) -> int:
 
         run_cache.run(arguments[0], arguments[1:])
 
+    gc.set_threshold(200_000)  # Imports and locks make many objects, and almost no cycles.
     from toolpin import interrupts
 
     interrupts.redeliver_lost()

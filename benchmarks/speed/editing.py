@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.speed.programs import TOOLPIN, output_of, table
 from toolpin.workspace.environment import Environment
 
-MOST_RATIO = 1.6
+MOST_SHARE_SECONDS = 1.0
 _FILES = {
     "setup.py": """from setuptools import setup
 from torch.utils.cpp_extension import BuildExtension, CUDAExtension
@@ -48,13 +48,13 @@ def report(environment: Environment, rounds: int) -> bool:
         return whole, _after_edit(plain / name, *own, env=variables)
 
     turn("module.cpp")
-    rows, ratios = [], []
+    rows, shares = [], []
     for name in ("module.cpp", "kernel.cu"):
         turns = [turn(name) for _ in range(rounds)]
         whole, alone = map(statistics.median, zip(*turns, strict=True))
-        ratios.append(whole / alone)
+        shares.append(whole - alone)
         seconds = (f"{one:.2f} s" for one in (whole, alone, whole - alone))
-        rows.append((f"`{name}`", *seconds, f"{ratios[-1]:.2f}×"))
+        rows.append((f"`{name}`", *seconds, f"{whole / alone:.2f}×"))
     output_of(TOOLPIN, "remove", "tiny")
     print(table(("Edit", "`toolpin run true`", "`build_ext`", "toolpin's share", "Ratio"), *rows))
-    return max(ratios) <= MOST_RATIO
+    return bool(max(shares) < MOST_SHARE_SECONDS)

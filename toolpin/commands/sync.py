@@ -11,9 +11,7 @@ from toolpin.documents.manifest import local_gpus, tool_table
 from toolpin.documents.manifest.draft import Draft
 from toolpin.errors import BuildFailed, ToolpinError
 from toolpin.install.steps import install
-from toolpin.lock import extensions, pixi_lock
-from toolpin.lock.commit import commit
-from toolpin.lock.solve import solve
+from toolpin.lock import pixi_lock
 from toolpin.system import detect
 from toolpin.workspace.install_record import Installation
 from toolpin.workspace.lock_mode import LockMode
@@ -44,6 +42,8 @@ def sync(
         )
     require_valid(workspace.manifest, lock, only=name)
     if local_gpus.named(workspace.root):
+        from toolpin.lock import extensions
+
         extensions.require_gpus(workspace.manifest, locked)
     if mismatch := request_mismatch(workspace.manifest, locked, request):
         if mode.locked or _ci_forbids_locking(mode):
@@ -84,6 +84,9 @@ def usable_lock(workspace: Workspace, mode: LockMode) -> Lock:
             "`pixi.lock` is out of date, and `CI=true` forbids writing it",
             hint="run `toolpin lock` and commit the result, or set `TOOLPIN_LOCKED=false`",
         )
+    from toolpin.lock.commit import commit
+    from toolpin.lock.solve import solve
+
     lock = solve(workspace, draft := Draft(workspace.manifest))
     commit(workspace, draft, lock)
     return lock

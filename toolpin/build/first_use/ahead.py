@@ -11,8 +11,8 @@ from toolpin.build.first_use import ops, results, surroundings, watching
 from toolpin.build.first_use.ops import Op
 from toolpin.build.first_use.results import Results
 from toolpin.build.inputs import recording
-from toolpin.build.launcher import events, standing
-from toolpin.build.launcher.settings import Report
+from toolpin.build.launcher import events
+from toolpin.build.launcher.settings import AHEAD_VARIABLE, Report
 from toolpin.build.packages import failure, progress, proof
 from toolpin.build.recipes.recipe import quoted
 from toolpin.build.startup._toolpin_gpu import USE
@@ -133,7 +133,7 @@ class _Build:
         op, folder = self._op, self._work / str(number)
         given = surroundings.variables(environment, op, folder)
         given = recording.watched(given, of_python := str(folder / "events"))
-        given |= {standing.AHEAD_VARIABLE: str(self._work), "TOOLPIN_BUILD_NETWORK": "1"}
+        given |= {AHEAD_VARIABLE: str(self._work), "TOOLPIN_BUILD_NETWORK": "1"}
         given |= {"CCACHE_RECACHE": "1"} if self._rebuild else {}
         command = [str(environment.paths.python), "-u", "-c", _AS_A_SCRIPT, op.name, op.code]
         before, said = len(Report.received(str(self._work))), bytearray()

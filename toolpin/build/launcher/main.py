@@ -5,7 +5,6 @@ import re
 import shlex
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -19,13 +18,12 @@ from toolpin.build.launcher import (
     events,
     flags,
     search,
-    standing,
 )
 from toolpin.build.launcher.compile import running
 from toolpin.build.launcher.compile.caching import Compile
 from toolpin.build.launcher.exit_code import exit_code
 from toolpin.build.launcher.option_files import OptionFiles
-from toolpin.build.launcher.settings import Report, Settings
+from toolpin.build.launcher.settings import AHEAD_VARIABLE, Report, Settings
 from toolpin.toolchain import debug_key
 from toolpin.toolchain.arch import parse_archs
 
@@ -41,6 +39,10 @@ def main(settings_file: str, stand_in: str, *given: str) -> int:
     arguments = [*option_files.expand(arguments)]
     if not settings.standing:
         return _call(settings, compiler, arguments, variables, option_files.read)
+    import tempfile
+
+    from toolpin.build.launcher import standing
+
     with tempfile.TemporaryDirectory(prefix="toolpin-") as scratch:
         own = replace(settings, scratch=scratch)
         own = standing.for_call(own, settings.standing, arguments, is_nvcc)
@@ -98,7 +100,7 @@ def _call(
     report = Report(sources[0], is_cached, seconds, changes)
     if settings.standing:
         sys.stderr.writelines(f"toolpin: {change}\n" for change in changes)
-        if not code and (ahead := variables.get(standing.AHEAD_VARIABLE)):
+        if not code and (ahead := variables.get(AHEAD_VARIABLE)):
             report.send(ahead)
     elif not code and not _is_probe(sources[0], variables):
         report.send(settings.scratch)

@@ -11,14 +11,13 @@ from pathlib import Path
 
 import toolpin
 from toolpin import files, folders
-from toolpin.build.launcher import standing
 from toolpin.build.launcher.compile import running
-from toolpin.build.launcher.settings import Settings
+from toolpin.build.launcher.settings import AHEAD_VARIABLE, Settings
 from toolpin.system import process
 from toolpin.workspace.activation import launcher
 
 _START = (
-    "import sys; sys.path.append(sys.argv.pop(1))\n"
+    "import gc, sys; gc.disable(); sys.path.append(sys.argv.pop(1))\n"
     "try: from toolpin.build.launcher.{} import main; sys.exit(main(*sys.argv[1:]))\n"
     "except KeyboardInterrupt: sys.exit(130)"
 )
@@ -64,7 +63,7 @@ def install_optional(
         # Whoever tells compilers apart by their files, as ccache does, must see a new toolchain.
         lines = f"# {settings.ccache_variables['CCACHE_COMPILERCHECK']}\n"
         lines += f'[ -x {python} ] && [ -z "${running.VARIABLE}" ] || {plain}\n'
-        more = _ONLY_FOR_OBJECTS.format(plain=plain, ahead=standing.AHEAD_VARIABLE)
+        more = _ONLY_FOR_OBJECTS.format(plain=plain, ahead=AHEAD_VARIABLE)
         return lines if compiler.endswith("/nvcc") else lines + more
 
     _write(folder, replace(settings, compilers=compilers), python, code, shortcuts)

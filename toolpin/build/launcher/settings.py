@@ -5,6 +5,9 @@ import os
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
+AHEAD_VARIABLE = "TOOLPIN_BUILD_AHEAD"
+"""A folder for the reports, the events, and `objects`, a ccache storage that gets each compile."""
+
 
 @dataclass(frozen=True)
 class Standing:

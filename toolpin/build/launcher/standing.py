@@ -13,13 +13,11 @@ from pathlib import Path
 
 from toolpin import folders
 from toolpin.build.launcher import flags, search
-from toolpin.build.launcher.settings import Settings, Standing
+from toolpin.build.launcher.settings import AHEAD_VARIABLE, Settings, Standing
 from toolpin.errors import UsageError
 from toolpin.system import resources
 from toolpin.toolchain.arch import Arch, arch_list, merge_archs, parse_archs
 
-AHEAD_VARIABLE = "TOOLPIN_BUILD_AHEAD"
-"""A folder for the reports, the events, and `objects`, a ccache storage that gets each compile."""
 _MARKS_A_PACKAGE = ("setup.py", "pyproject.toml")
 
 

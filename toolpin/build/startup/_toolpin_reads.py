@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import os
 import sys
 import time
@@ -22,6 +24,9 @@ _log: list[str] = []
 
 def start(log: str) -> None:
     _log.append(log)
+    # Otherwise the collector takes a quarter of the time of a backend that imports torch.
+    gc.set_threshold(200_000)
+    atexit.register(lambda: gc.freeze() if sys.argv[0].endswith("_in_process.py") else None)
     _watch_variables()
     if not hasattr(sys, "addaudithook"):  # Python 3.7
         return
