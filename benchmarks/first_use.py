@@ -40,7 +40,8 @@ def seconds(root: Path, *command: str) -> float:
     """Its CPU time, with an empty ccache and empty caches of torch."""
     with tempfile.TemporaryDirectory() as empty:
         variables = os.environ | {"CCACHE_DIR": f"{empty}/ccache", "TMPDIR": empty}
-        child = subprocess.Popen([TOOLPIN, "run", *command], env=variables, cwd=root)
+        quiet = subprocess.DEVNULL
+        child = subprocess.Popen([TOOLPIN, "run", *command], env=variables, cwd=root, stderr=quiet)
         _, status, used = os.wait4(child.pid, 0)
     if status:
         sys.exit(f"{command} failed")
