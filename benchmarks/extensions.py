@@ -1,6 +1,6 @@
 """Add extensions to a workspace one by one, and see how far each builds.
 
-    python benchmarks/extensions.py WORKSPACE SPEC... [--first-file | --pip] [--wheels DIR]
+    python -m benchmarks.extensions WORKSPACE SPEC... [--first-file | --pip] [--wheels DIR]
 
 Each SPEC is what `toolpin add --pypi` takes. It is removed again afterwards. The workspace is
 installed already, so that the times are the build's.
@@ -20,9 +20,19 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from unittest import mock
+
+from benchmarks import machine_code
+from toolpin import folders
+from toolpin.build import compile_times
 
 IS_PROBE = re.compile(r"/CMakeFiles/(CMake|\d)").search
 """CMake's own trials of the compiler."""
+_KEEPS_OBJECTS = """#!/bin/sh
+"$@" || exit
+while [ "$1" != -o ]; do shift; done
+mkdir "${0%/*}/ours/$$" && cp "$2" "${0%/*}/ours/$$"
+"""
 
 
 def toolpin(*words: str | Path) -> "subprocess.CompletedProcess[str]":
@@ -34,23 +44,38 @@ def cpu_seconds() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
-def timed(*words: str | Path) -> str:
-    """The outcome, and the CPU time of the command with all that it has started."""
-    before = cpu_seconds()
+def timed(*words: str | Path) -> tuple[str, float]:
+    """The outcome with the CPU time of all that the command has started, and its wall time."""
+    before, started = cpu_seconds(), time.monotonic()
     done = toolpin(*words)
+    wall = time.monotonic() - started
     if done.returncode:
-        return f"fails\n{done.stderr[-3000:]}"
+        return f"fails\n{done.stderr[-3000:]}", wall
     said = [line for line in done.stderr.splitlines() if line.startswith(("Compiled", "From"))]
-    return f"builds in {cpu_seconds() - before:.0f} CPU seconds; {'; '.join(said)}"
+    return f"builds in {wall:.0f} s, {cpu_seconds() - before:.0f} CPU s; {'; '.join(said)}", wall
 
 
-def with_pip(name: str, version: str) -> str:
-    """The same release by pip. It gets the switches that it needs to compile CUDA code at all."""
+def beside_pip(name: str, version: str, prefix: Path) -> str:
+    """Both with empty caches. pip gets the plain compilers, and the switches for CUDA code."""
     switches = ("FORCE_CUDA=1", "CAUSAL_CONV1D_FORCE_BUILD=TRUE", "MAMBA_FORCE_BUILD=TRUE")
     flags = ("--no-build-isolation", "--no-deps", "--no-cache-dir", f"--no-binary={name}")
     with tempfile.TemporaryDirectory() as folder:
-        pip = ("pip", "install", *flags, f"--target={folder}", f"{name}=={version}")
-        return timed("run", "env", *switches, "CCACHE_DISABLE=1", *pip)
+        ours, theirs, keeper = (Path(folder, one) for one in ("ours", "theirs", "keep"))
+        ours.mkdir()
+        theirs.mkdir()
+        keeper.write_text(_KEEPS_OBJECTS)
+        keeper.chmod(0o755)
+        caches = {"CCACHE_DIR": f"{folder}/ccache", "CCACHE_PREFIX": str(keeper)}
+        (folders.cache() / compile_times.FOLDER / f"{name}.json").unlink(missing_ok=True)
+        with mock.patch.dict(os.environ, caches):
+            said, wall = timed("build", name, "--rebuild")
+        plain = ("-u", "TOOLPIN_LAUNCHER_PYTHON", "-u", "MAX_JOBS", f"TMPDIR={theirs}", *switches)
+        pip = ("pip", "install", *flags, "--no-clean", f"--target={folder}/site")
+        pips, pips_wall = timed("run", "env", *plain, *pip, f"{name}=={version}")
+        return (
+            f"{said}\n  pip {pips}\n  {pips_wall / wall:.2f} times pip's speed; "
+            f"{machine_code.compared(ours, theirs, prefix)}"
+        )
 
 
 def first_file(prefix: Path, name: str) -> str:
@@ -106,7 +131,7 @@ def ninjas(work: Path) -> Iterator[Path]:
 
 def try_one(spec: str, options: argparse.Namespace, prefix: Path) -> str:
     before = [Path(name).read_bytes() for name in ("pixi.toml", "pixi.lock")]
-    added = toolpin("add", "--json", "--pypi", spec)
+    added = toolpin("add", "--json", "--from-source" if options.pip else "--pypi", spec)
     if added.returncode:
         return f"does not lock\n{added.stderr[-3000:]}"
     new = set(Path("pixi.toml").read_text().splitlines()) - set(before[0].decode().splitlines())
@@ -115,17 +140,17 @@ def try_one(spec: str, options: argparse.Namespace, prefix: Path) -> str:
     try:
         if options.first_file:
             return f"{versions[name]} {first_file(prefix, name)}"
-        if not options.pip:
-            outcome = timed("install")
-            if options.wheels and outcome.startswith("builds"):
-                toolpin("build", name, "--wheel", options.wheels)
-            return f"{versions[name]} {outcome}"
+        if options.pip:
+            return f"{versions[name]} {beside_pip(name, versions[name], prefix)}"
+        outcome, _ = timed("install")
+        if options.wheels and outcome.startswith("builds"):
+            toolpin("build", name, "--wheel", options.wheels)
+        return f"{versions[name]} {outcome}"
     except RuntimeError as error:
         return f"{versions[name]} fails\n{error}"
     finally:
         for file, content in zip(("pixi.toml", "pixi.lock"), before, strict=True):
             Path(file).write_bytes(content)
-    return f"{versions[name]} with pip {with_pip(name, versions[name])}"
 
 
 def main() -> None:
@@ -134,7 +159,7 @@ def main() -> None:
     parser.add_argument("workspace")
     parser.add_argument("specs", nargs="+", metavar="SPEC")
     parser.add_argument("--first-file", action="store_true", help="stop after one CUDA file")
-    parser.add_argument("--pip", action="store_true", help="build with pip in place of toolpin")
+    parser.add_argument("--pip", action="store_true", help="build with pip too, and compare")
     parser.add_argument("--wheels", type=os.path.abspath, help="copy the built wheels here")
     options = parser.parse_args()
     os.chdir(options.workspace)

@@ -14,6 +14,7 @@ from uv import find_uv_bin
 from toolpin import files, folders
 from toolpin.build import target_gpu
 from toolpin.build.launcher import scripts, settings
+from toolpin.build.startup import _toolpin_parallel
 from toolpin.documents.manifest import tool_table
 from toolpin.documents.manifest.model import Manifest
 from toolpin.errors import ToolpinError
@@ -80,7 +81,9 @@ def prepare(manifest: Manifest, environment: str, installed: Installation) -> No
     links |= {name: Path(f"{tools}-{name}") for name in ("ar", "as", "ld", "nm", "ranlib", "strip")}
     cuda_tree.replace(home / "bin", links)
     _write_pythons(home / "python", installed.attached)
-    for_builds = target_gpu.for_installers(home / "gpu", toolchain)
+    for_builds = target_gpu.for_installers(home / "gpu", toolchain) | {
+        _toolpin_parallel.VARIABLE: "-"
+    }
     files.write(home / attached.FOR_BUILDS, json.dumps(for_builds))
     installed.paths.site_packages.mkdir(exist_ok=True)
 

@@ -81,6 +81,11 @@ def without(arguments: Sequence[str], options: Sequence[str]) -> tuple[list[str]
     return rest, values
 
 
+def quicker(is_nvcc: bool) -> list[str]:
+    """g++ collects no garbage below 2.5 GiB, which is about all that torch's headers take."""
+    return [*["-Xcompiler"] * is_nvcc, "--param=ggc-min-heapsize=2621440"]
+
+
 def without_threads(arguments: Sequence[str]) -> list[str]:
     rest = without(arguments, ("--threads", "-t"))[0]
     return [one for one in rest if not re.fullmatch(r"-t\d+", one)]

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from toolpin import console, files
-from toolpin.build import expected_kernels, store, target_gpu, wheel_file
+from toolpin.build import compile_times, expected_kernels, store, target_gpu, wheel_file
 from toolpin.build.inputs import names
 from toolpin.build.inputs.current import Current
 from toolpin.build.inputs.recording import Recording
@@ -29,8 +29,12 @@ from toolpin.system.loading import device_code
 from toolpin.system.network.download import sha256_of
 from toolpin.toolchain import debug_key, facts
 from toolpin.toolchain.arch import arch_list, merge_archs
+from toolpin.toolchain.versions import release
 from toolpin.tools.pixi.run import without_network
 from toolpin.workspace.environment import Environment
+
+_SPREAD_PTXAS = ["-Xptxas=--split-compile=4"]
+"""For idle cores. The number is fixed, since a library records it; the kernels stay the same."""
 
 
 @dataclass(frozen=True)
@@ -149,6 +153,7 @@ class Builder:
                     alone = replace(settings, scratch=variables["TMPDIR"], events="")
                     stack.callback(scripts.install, tools, {**variables}, alone)
                 variables |= (stand_ins := scripts.install(tools, variables, settings))
+                variables |= stack.enter_context(compile_times.kept(package.name, scratch))
             elif room := self._room():
                 variables["LDFLAGS"] = " ".join([*runtime, variables.get("LDFLAGS", ""), *room])
             show = stack.enter_context(console.progress(f"Building `{package.name}`"))
@@ -203,6 +208,7 @@ class Builder:
 
     def _settings(self, source: Path, limits: Parallelism, scratch: str, *, anew: bool) -> Settings:
         environment, entry = self._environment, self._entry
+        can_spread = release(self._toolchain.nvcc or "") >= release("12.8")
         known = facts.torch(self._toolchain.torch or "")
         base = os.path.commonpath([environment.prefix, source])
         base = str(environment.prefix) if base == os.sep else base
@@ -217,7 +223,7 @@ class Builder:
             archs="" if entry.keep_archs else arch_list(self._toolchain.archs),
             standard=known.standard if known else 0,
             cxx_flags=[*entry.cxx_flags],
-            nvcc_flags=[*entry.nvcc_flags],
+            nvcc_flags=[*_SPREAD_PTXAS * can_spread, *entry.nvcc_flags],
             jobs=limits.jobs,
             threads=limits.threads,
             ccache=ccache,

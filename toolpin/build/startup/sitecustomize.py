@@ -6,7 +6,11 @@ import importlib.util
 import os
 import sys
 
-_MODULES = {"TOOLPIN_BUILD_GPUS": "_toolpin_gpu", "TOOLPIN_BUILD_READS": "_toolpin_reads"}
+_MODULES = {
+    "TOOLPIN_BUILD_GPUS": "_toolpin_gpu",
+    "TOOLPIN_BUILD_READS": "_toolpin_reads",
+    "TOOLPIN_BUILD_TIMES": "_toolpin_parallel",
+}
 
 
 def _run_the_hidden_one() -> None:

@@ -14,6 +14,7 @@ from toolpin.build.launcher.compile import running
 from toolpin.build.launcher.compile.neutral_paths import NeutralPaths
 from toolpin.build.launcher.exit_code import exit_code
 from toolpin.build.launcher.settings import Settings
+from toolpin.build.startup._toolpin_parallel import SHARED_VARIABLE
 from toolpin.system import resources
 
 _CCACHE_PLACES = ("CCACHE_DIR", "CCACHE_CONFIGPATH")
@@ -25,6 +26,7 @@ class Compile:
         self, settings: Settings, compiler: str, arguments: list[str], variables: dict[str, str]
     ) -> None:
         self._settings, self._given = settings, variables
+        self._is_nvcc = os.path.basename(compiler) == "nvcc"
         self._variables = variables | {"TMPDIR": settings.scratch}
         self._own = os.path.join(settings.scratch, f"{os.getpid()}-{time.monotonic_ns()}")
         self._arguments, self._listing = arguments, f"{self._own}.d"
@@ -57,6 +59,7 @@ class Compile:
                 self._listing if self._is_cacheable else "",
                 neutral,
                 f"{self._own}.outcome",
+                flags.quicker(self._is_nvcc) if compiler.startswith(f"{settings.prefix}/") else [],
             )
         )
 
@@ -75,6 +78,10 @@ class Compile:
             own = own and own | {"CCACHE_DIR": settings.ccache_variables["CCACHE_DIR"]}
         own = own or {"CCACHE_CONFIGPATH": self._users_settings(ccache)}
         self._variables |= settings.ccache_variables | own
+        shared = self._variables.get(SHARED_VARIABLE, "").split(os.pathsep)
+        if not self._is_nvcc and os.path.abspath(flags.sources(self._arguments)[0]) in shared:
+            # Preprocessing first shows if the other extension's macros change nothing.
+            del self._variables["CCACHE_DEPEND"]
         self._variables["CCACHE_STATSLOG"] = f"{self._own}.stats"
         if flags.is_native(self._arguments):
             self._variables["CCACHE_COMPILERCHECK"] += resources.cpu_type()

@@ -37,6 +37,8 @@ class Job(NamedTuple):
     neutral: list[str]
     outcome: str
     """The file that gets the seconds of the last try, and what had to be changed."""
+    quicker: list[str]
+    """Flags that spend memory to save time. They change no result, so ccache does not see them."""
 
 
 def main(*given: str) -> int:
@@ -56,11 +58,13 @@ def main(*given: str) -> int:
 
 def _until_it_fits(job: Job, command: list[str]) -> tuple[int, bytes, int]:
     """The exit code, the messages, and when the last try began."""
-    slots, threads, changes = Slots(job.slots, job.jobs, job.limits), job.threads, []
+    slots, threads, changes = Slots(job.slots, job.jobs, job.limits), job.threads, list[str]()
     while True:
         if job.slots:
             with slots.one() as jobs:
-                code, said, started = _once(command, threads if jobs == job.jobs else 1)
+                has_room = jobs == job.jobs and not changes
+                quicker = job.quicker if has_room else []
+                code, said, started = _once(command + quicker, threads if has_room else 1)
         else:
             (code, said, started), jobs, threads = _once(command, 1), 1, 1
         is_killed = code == exit_code(-signal.SIGKILL) or (code and _KILLED(said))

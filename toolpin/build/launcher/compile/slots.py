@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import IO
 
 _SHARED_LIMIT_SECONDS = 600
+_PAUSE = 0.05
 
 
 class Slots:
@@ -29,35 +30,45 @@ class Slots:
         for number in range(count, self._jobs):
             with self._open(number) as file:
                 while not _take(file) and not _is_suspended(file):
-                    time.sleep(0.1)
+                    time.sleep(_PAUSE)
 
     @contextmanager
     def one(self) -> Iterator[int]:
         """Hold a slot. Gives the limit at that moment."""
-        while True:
-            number, left = 0, (count := self.count)
-            while left:
-                with self._open(number) as file:
-                    if _take(file):
-                        yield count
-                        return
-                    number, left = number + 1, left - (not _is_suspended(file))
-            time.sleep(0.1)
+        with open(f"{self._folder}/waiting", "ab+", buffering=0) as queue:
+            if not _lock(queue, fcntl.LOCK_EX):  # Those who have waited come first.
+                time.sleep(2 * _PAUSE)
+            while True:
+                number, left = 0, (count := self.count)
+                while left:
+                    with self._open(number) as file:
+                        if _take(file):
+                            queue.close()
+                            yield count
+                            return
+                        number, left = number + 1, left - (not _is_suspended(file))
+                _lock(queue, fcntl.LOCK_SH)
+                time.sleep(_PAUSE)
 
     def _open(self, number: int) -> IO[bytes]:
         return open(f"{self._folder}/slot-{number}", "ab+", buffering=0)
 
 
-def _take(file: IO[bytes]) -> bool:
+def _lock(file: IO[bytes], kind: int) -> bool:
     try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     except OSError:  # Without `flock`, only the build tool's own limit holds.
         pass
-    file.truncate(0)
-    file.write(b"%d" % os.getpid())
     return True
+
+
+def _take(file: IO[bytes]) -> bool:
+    if is_ours := _lock(file, fcntl.LOCK_EX):
+        file.truncate(0)
+        file.write(b"%d" % os.getpid())
+    return is_ours
 
 
 def _is_suspended(file: IO[bytes]) -> bool:
