@@ -30,8 +30,10 @@ IS_PROBE = re.compile(r"/CMakeFiles/(CMake|\d)").search
 """CMake's own trials of the compiler."""
 _KEEPS_OBJECTS = """#!/bin/sh
 "$@" || exit
-while [ "$1" != -o ]; do shift; done
-mkdir "${0%/*}/ours/$$" && cp "$2" "${0%/*}/ours/$$"
+for word; do
+  case $last$word in -o*.o) mkdir "${0%/*}/ours/$$" && cp "$word" "${0%/*}/ours/$$";; esac
+  last=$word
+done
 """
 
 

@@ -35,12 +35,13 @@ def shell(real, tmp_path, monkeypatch):
     for name in ("scratch", "tmp"):
         (tmp_path / name).mkdir()
 
-    def run(script, archs="9.0", standing=None):
+    def run(script, archs="9.0", standing=None, files=0):
         settings = Settings(
             *({}, archs, 17, [], [], 1, 1, str(real.prefix / "bin" / "ccache")),
             *(scripts.ccache_variables(outer, "key", "", anew=False), str(tmp_path / "scratch")),
             *(str(real.prefix), standing),
             link_flags=relocation.LINK_FLAGS,
+            files=files,
             events=str(tmp_path / "events"),
         )
         variables = outer | scripts.install(tmp_path / "tools", outer, settings)
@@ -146,3 +147,23 @@ def test_a_build_folder_of_another_release_still_compiles(shell, tmp_path):
     (tmp_path / "a.c").write_text("int a;\n")
     more = """sed -i 's/^{/{"owner": 0, /' tools/launcher.json"""
     assert " a\n" in shell(f"{more}; grep -q owner tools/launcher.json; $CC -c a.c; nm a.o")
+
+
+def test_a_precompiled_header_changes_no_byte_and_no_error(shell, real, tmp_path):
+    start = "#include <algorithm>\n#include <future>\n#include <iostream>\n"
+    code = "std::string f() { std::cout << __FILE__; return std::to_string(ID + __LINE__); }\n"
+    texts = {f"{number}.cpp": start + code for number in range(3)}
+    texts["3.cpp"] = "#define _GLIBCXX_ASSERTIONS\n" + start + code
+    sources.write(tmp_path, texts | {"bad.cpp": start + "#define BAD x\nint y = BAD;\n"})
+    line = "-Itorch/include -O2 -DID=$n -c $n.cpp"
+    plain = real.variables["CUDAHOSTCXX"]
+    script = f"for n in 0 1 2 3; do $CXX {line}; {plain} {line} -o plain.o; cmp $n.o plain.o; done"
+    said = shell(f"{script}; n=bad; ! $CXX {line} 2>&1", files=50)
+    assert "in expansion of macro" in said
+    [header] = tmp_path.glob("scratch/precompiled/*.gch")
+    assert header.with_suffix(".seen").stat().st_size == 4
+    assert (
+        shell("n=2; cp 2.o first.o; $CXX -Itorch/include -O2 -DID=2 -c 2.cpp; cmp 2.o first.o")
+        == ""
+    )
+    assert Report.received(str(tmp_path / "scratch"))[-1].is_cached

@@ -68,6 +68,8 @@ class Settings:
     """The folder of this machine's job slots. Empty if a compile needs none."""
     neutral: list[str] = field(default_factory=list)
     """The folders whose paths do not count for ccache."""
+    files: int = 0
+    """About how many the build compiles, if toolpin runs it."""
     storages: list[str] = field(default_factory=list)
     """ccache asks these before the user's own."""
     project: str = ""

@@ -144,6 +144,7 @@ class Builder:
                 variables |= stack.enter_context(without_network())
             stand_ins: Mapping[str, str] = {}
             runtime = old_runtime.link_flags(self._environment, self.work / "runtime")
+            expected = entry.files or earlier_files or script.count_sources(own_files)
             if entry.launcher:
                 settings = self._settings(source, limits, scratch, anew=anew)
                 settings = replace(settings, events=told_in, first_link_flags=runtime)
@@ -152,12 +153,12 @@ class Builder:
                 if self._is_lasting:
                     alone = replace(settings, scratch=variables["TMPDIR"], events="")
                     stack.callback(scripts.install, tools, {**variables}, alone)
+                settings = replace(settings, files=expected)
                 variables |= (stand_ins := scripts.install(tools, variables, settings))
                 variables |= stack.enter_context(compile_times.kept(package.name, scratch))
             elif room := self._room():
                 variables["LDFLAGS"] = " ".join([*runtime, variables.get("LDFLAGS", ""), *room])
             show = stack.enter_context(console.progress(f"Building `{package.name}`"))
-            expected = entry.files or earlier_files or script.count_sources(own_files)
             meter = progress.Progress(show, scratch, self.log, expected, limits.jobs)
             interpreter = replace(self._interpreter, variables=variables)
             options = {**entry.config_settings}

@@ -49,6 +49,8 @@ class Compile:
         self._command = [settings.marker, compiler, *self._paths.of_arguments(arguments)]
         if self._is_cacheable and settings.ccache:
             self._use_ccache(settings.ccache)
+        is_locked = compiler.startswith(f"{settings.prefix}/")
+        is_torchs_cxx = self._is_cacheable and not self._is_nvcc and flags.uses_torch(arguments)
         self._variables[running.VARIABLE] = json.dumps(
             running.Job(
                 settings.prefix,
@@ -59,7 +61,8 @@ class Compile:
                 self._listing if self._is_cacheable else "",
                 neutral,
                 f"{self._own}.outcome",
-                flags.quicker(self._is_nvcc) if compiler.startswith(f"{settings.prefix}/") else [],
+                flags.quicker(self._is_nvcc) if is_locked else [],
+                settings.files if is_locked and is_torchs_cxx else 0,
             )
         )
 

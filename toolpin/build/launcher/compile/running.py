@@ -39,6 +39,8 @@ class Job(NamedTuple):
     """The file that gets the seconds of the last try, and what had to be changed."""
     quicker: list[str]
     """Flags that spend memory to save time. They change no result, so ccache does not see them."""
+    files: int
+    """About how many the build has, if this one may use a precompiled header. Otherwise 0."""
 
 
 def main(*given: str) -> int:
@@ -64,7 +66,8 @@ def _until_it_fits(job: Job, command: list[str]) -> tuple[int, bytes, int]:
             with slots.one() as jobs:
                 has_room = jobs == job.jobs and not changes
                 quicker = job.quicker if has_room else []
-                code, said, started = _once(command + quicker, threads if has_room else 1)
+                done = _precompiled(job, command + quicker) if job.files and has_room else None
+                code, said, started = done or _once(command + quicker, threads if has_room else 1)
         else:
             (code, said, started), jobs, threads = _once(command, 1), 1, 1
         is_killed = code == exit_code(-signal.SIGKILL) or (code and _KILLED(said))
@@ -79,6 +82,14 @@ def _until_it_fits(job: Job, command: list[str]) -> tuple[int, bytes, int]:
     with open(job.outcome, "w") as file:
         json.dump([(time.time_ns() - started) / 1e9, changes], file)
     return code, said, started
+
+
+def _precompiled(job: Job, command: list[str]) -> tuple[int, bytes, int] | None:
+    from toolpin.build.launcher.compile import precompiled
+
+    started = time.time_ns()
+    said = precompiled.compiled(command, job.prefix, job.limits, job.files)
+    return None if said is None else (0, said, started)
 
 
 def _once(command: list[str], threads: int) -> tuple[int, bytes, int]:
