@@ -24,6 +24,13 @@ force_option = click.option(
 offline_option = click.option(
     "--offline", is_flag=True, help="Use no network. [env: TOOLPIN_OFFLINE]"
 )
+on_option = click.option(
+    "--on",
+    type=click.Choice(("local", "slurm")),
+    expose_value=False,
+    callback=lambda context, parameter, place: place and os.environ.update(TOOLPIN_BUILD_ON=place),
+    help="Compile on this machine, or on its Slurm cluster. [env: TOOLPIN_BUILD_ON]",
+)
 environment_option = click.option(
     "-e",
     "--environment",

@@ -12,6 +12,7 @@ from toolpin.cli._options import (
     example,
     json_option,
     lock_mode_options,
+    on_option,
     print_json,
     shell_name,
     shell_option,
@@ -28,6 +29,7 @@ from toolpin.workspace.lock_mode import LockMode
     is_flag=True,
     help="Leave out the packages in local folders, as for the first layer of an image.",
 )
+@on_option
 @lock_mode_options
 def install_command(environment: str | None, mode: LockMode, skip_local: bool) -> None:
     """Install the locked environment, locking first if the manifest has changed."""

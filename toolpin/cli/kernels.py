@@ -13,6 +13,7 @@ from toolpin.cli._options import (
     force_option,
     json_option,
     lock_mode_options,
+    on_option,
 )
 from toolpin.workspace.lock_mode import LockMode
 
@@ -36,6 +37,7 @@ from toolpin.workspace.lock_mode import LockMode
 )
 @click.option("--rebuild", is_flag=True, help="Compile even what is up to date or in the cache.")
 @force_option
+@on_option
 @lock_mode_options
 def build_command(
     environment: str | None,

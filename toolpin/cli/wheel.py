@@ -8,7 +8,13 @@ import click
 
 from toolpin import console, variables
 from toolpin.cli import _workspace
-from toolpin.cli._options import compiler_options_but_cuda, example, offline_option, request_of
+from toolpin.cli._options import (
+    compiler_options_but_cuda,
+    example,
+    offline_option,
+    on_option,
+    request_of,
+)
 from toolpin.errors import UsageError
 
 
@@ -53,6 +59,7 @@ from toolpin.errors import UsageError
     help="Require this CUDA: 12, 12.6 or cu126. With --out, it can be repeated, and be cpu.",
 )
 @compiler_options_but_cuda
+@on_option
 @offline_option
 def wheel_command(
     specs: tuple[str, ...],

@@ -45,6 +45,11 @@ def jobs(memory_bytes: int, cores: int, each: int = BYTES_PER_JOB) -> int:
     return max(1, min(cores, memory_bytes // each))
 
 
+def room() -> int:
+    """How many usual compiles this machine runs at once."""
+    return jobs(memory(), cores())
+
+
 def _groups(controller: str, cgroups: Path, own: Path) -> Iterator[Path]:
     """The folders of this process's cgroup and of those above it, in either version."""
     for names, group in re.findall(r"^\d+:([\w,]*):/(.*)$", _read(own), re.MULTILINE):

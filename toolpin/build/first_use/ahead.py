@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from toolpin import console, files
+from toolpin.build import on_slurm
 from toolpin.build.first_use import ops, results, surroundings, watching
 from toolpin.build.first_use.ops import Op
 from toolpin.build.first_use.results import Results
@@ -94,11 +95,13 @@ class _Build:
         shutil.rmtree(self._work, ignore_errors=True)
         self._work.mkdir()
         files.write(self._log, "")
-        with console.progress(f"Building `{op.name}`") as show:
+        with console.progress(f"Building `{op.name}`") as show, on_slurm.build(0) as more:
             jobs = self._environment.variables.get("MAX_JOBS", "")
             at_once = max(1, int(jobs)) if jobs.isdecimal() else 1
             meter = progress.Progress(show, str(self._work), self._log, 0, at_once)
-            stops = [self._once(at, one, meter) for at, one in enumerate(self._for_each_gpu())]
+            stops = [
+                self._once(at, one, meter, more) for at, one in enumerate(self._for_each_gpu())
+            ]
         reports = Report.received(str(self._work))
         if op.version and not reports:
             shutil.rmtree(self._work, ignore_errors=True)
@@ -128,10 +131,12 @@ class _Build:
             replace(whole, installation=replace(whole.installation, toolchain=t)) for t in parts
         ]
 
-    def _once(self, number: int, environment: Environment, meter: progress.Progress) -> str | None:
+    def _once(
+        self, number: int, environment: Environment, meter: progress.Progress, more: dict[str, str]
+    ) -> str | None:
         """Returns the line that has used the GPU, if the op has stopped there after a build."""
         op, folder = self._op, self._work / str(number)
-        given = surroundings.variables(environment, op, folder)
+        given = surroundings.variables(environment, op, folder) | more
         given = recording.watched(given, of_python := str(folder / "events"))
         given |= {AHEAD_VARIABLE: str(self._work), "TOOLPIN_BUILD_NETWORK": "1"}
         given |= {"CCACHE_RECACHE": "1"} if self._rebuild else {}

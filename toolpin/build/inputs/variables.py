@@ -28,7 +28,7 @@ is_machines = re.compile(
     r"|(?i:(https?|all|no)_proxy)|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE|SSH_AUTH_SOCK|NETRC"
     r"|GIT_(SSH\w*|SSL\w*|CONFIG\w*|ASKPASS)|(CARGO|RUSTUP)_HOME|GLIBC_TUNABLES"
     r"|PYTHON(DONTWRITEBYTECODE|UNBUFFERED|PYCACHEPREFIX)|TORCH_EXTENSIONS_DIR"
-    r"|(LC|XDG|PIXI|CONDA|TOOLPIN|CCACHE|PIP|UV)_\w+"
+    r"|(LC|XDG|PIXI|CONDA|TOOLPIN|CCACHE|PIP|UV|SLURMD?|SBATCH|SALLOC)_\w+"
 ).fullmatch
 """They say where and how fast a build runs. They reach it, and never count."""
 is_cmake = re.compile(r"CMakeLists\.txt|.*\.cmake").fullmatch

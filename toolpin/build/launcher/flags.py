@@ -50,6 +50,12 @@ def makes_one_object(arguments: Sequence[str]) -> bool:
     return bool(is_compile) and not is_other and len(sources(arguments)) == 1
 
 
+def object_of(arguments: Sequence[str]) -> str:
+    """The one that they make."""
+    named = without(arguments, ("-o", "--output-file"))[1]
+    return named[-1] if named else f"{sources(arguments)[0].split('/')[-1].rpartition('.')[0]}.o"
+
+
 def uses_torch(arguments: Sequence[str]) -> bool:
     return any(re.search(r"torch/(csrc/api/)?include", one) for one in arguments)
 

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
+from toolpin import folders
 from toolpin.build.launcher import (
     attached,
     build_folder,
@@ -24,6 +25,7 @@ from toolpin.build.launcher.compile.caching import Compile
 from toolpin.build.launcher.exit_code import exit_code
 from toolpin.build.launcher.option_files import OptionFiles
 from toolpin.build.launcher.settings import AHEAD_VARIABLE, Report, Settings
+from toolpin.system import resources, slurm
 from toolpin.toolchain import debug_key
 from toolpin.toolchain.arch import parse_archs
 
@@ -95,6 +97,11 @@ def _call(
             tell([], ())
         return exit_code(code)
     _note_for_editors(settings, [compiler, *arguments], sources, variables)
+    if variables.get(slurm.VARIABLE, "").strip() == "slurm":
+        # The build's jobs are for the cluster, and too many for what stays here.
+        jobs, slots = min(settings.jobs, resources.room()), str(folders.private())
+        settings = replace(settings, jobs=jobs, slots=slots)
+        variables |= {} if _can_leave(arguments, variables) else {slurm.VARIABLE: "local"}
     job = Compile(settings, compiler, arguments, variables)
     code, is_cached, seconds = job.run(changes)
     report = Report(sources[0], is_cached, seconds, changes)
@@ -130,6 +137,18 @@ def _note_for_editors(
 def _is_probe(source: str, variables: dict[str, str]) -> bool:
     is_cmakes = re.search(r"CMakeFiles/(CMakeScratch|CMakeTmp|\d)", os.getcwd())
     return bool(is_cmakes) or source.startswith(variables.get("TMPDIR", "/tmp") + "/")
+
+
+def _can_leave(arguments: list[str], variables: dict[str, str]) -> bool:
+    """Whether another machine may compile it. A probe is not worth the way."""
+    if running.VARIABLE in variables or not flags.makes_one_object(arguments):
+        return False
+    [source], made = flags.sources(arguments), flags.object_of(arguments)
+    is_probe = _is_probe(source, variables) and not flags.uses_torch(arguments)
+    is_probe |= bool(re.search(r"\bconftest\.|meson-private/", source))
+    is_native = flags.is_native(arguments) or any(one.endswith("=native") for one in arguments)
+    is_stream = made == "-" or re.match(r"/dev/(?!shm/)|/proc/", made)
+    return not (is_probe or is_native or is_stream)
 
 
 def _tell(

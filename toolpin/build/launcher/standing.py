@@ -48,7 +48,7 @@ def for_call(
         archs=archs if settings.attached or not archs else _wanted(archs, standing, arguments),
         cxx_flags=habits.get("cxx", []),
         nvcc_flags=habits.get("nvcc", []),
-        jobs=int(given) if given.isdecimal() and int(given) else _room(),
+        jobs=int(given) if given.isdecimal() and int(given) else resources.room(),
         # Other files need little memory, so the user's own `make -j` holds for them.
         slots=str(folders.private()) if is_nvcc or is_torchs else "",
         ccache_variables=caching,
@@ -56,10 +56,6 @@ def for_call(
         storages=storages,
         events=f"{ahead}/events" if ahead else "",
     )
-
-
-def _room() -> int:
-    return resources.jobs(resources.memory(), resources.cores())
 
 
 def _ccache_folder(scratch: str) -> str:

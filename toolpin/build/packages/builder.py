@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from toolpin import console, files
-from toolpin.build import compile_times, expected_kernels, store, target_gpu, wheel_file
+from toolpin.build import compile_times, expected_kernels, on_slurm, store, target_gpu, wheel_file
 from toolpin.build.inputs import names
 from toolpin.build.inputs.current import Current
 from toolpin.build.inputs.recording import Recording
@@ -158,6 +158,9 @@ class Builder:
                 variables |= stack.enter_context(compile_times.kept(package.name, scratch))
             elif room := self._room():
                 variables["LDFLAGS"] = " ".join([*runtime, variables.get("LDFLAGS", ""), *room])
+            if entry.launcher:
+                minutes = entry.cpu_minutes * (len(self._toolchain.archs) or 1)
+                variables |= stack.enter_context(on_slurm.build(expected, entry.memory, minutes))
             show = stack.enter_context(console.progress(f"Building `{package.name}`"))
             meter = progress.Progress(show, scratch, self.log, expected, limits.jobs)
             interpreter = replace(self._interpreter, variables=variables)

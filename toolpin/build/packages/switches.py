@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from toolpin.documents.manifest.known_packages import Extension
-from toolpin.system import clean_env, resources
+from toolpin.system import clean_env, resources, slurm
 from toolpin.toolchain.model import Toolchain
 
 
@@ -19,13 +19,14 @@ class Parallelism:
     def of(
         cls, variables: Mapping[str, str], entry: Extension, toolchain: Toolchain
     ) -> "Parallelism":
-        memory, cores = resources.memory(), resources.cores()
-        room = resources.jobs(memory, cores, int(entry.memory * 2**30))
+        room = resources.jobs(resources.memory(), resources.cores(), int(entry.memory * 2**30))
+        is_remote = slurm.is_chosen() and entry.launcher
+        room = slurm.jobs() if is_remote else room
         given = variables.get("MAX_JOBS", "")
         is_users = "MAX_JOBS" in clean_env.scrub(os.environ)
-        is_users |= given != str(resources.jobs(memory, cores))
+        is_users |= given != str(slurm.default_jobs())
         jobs = int(given) if is_users and given.isdecimal() and int(given) else room
-        return cls(jobs, max(1, min(len(toolchain.archs), room // jobs)))
+        return cls(jobs, 1 if is_remote else max(1, min(len(toolchain.archs), room // jobs)))
 
     @property
     def variables(self) -> dict[str, str]:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from toolpin import console, files
+from toolpin.build import on_slurm
 from toolpin.build.launcher import scripts
 from toolpin.build.launcher.settings import Settings
 from toolpin.build.recipes.plan import SPECS, Plan, Tools
@@ -53,8 +54,12 @@ class BuildFolder:
             files.write(script := self.path / "build.ninja", os.fsencode(_script(plans, commands)))
             script.touch()
             started = script.stat().st_mtime_ns
-            with console.progress(f"Building {', '.join(work)}") as report:
-                is_ok, ended, lines = self._run(report, {"CCACHE_RECACHE": "1"} if anew else {})
+            with (
+                on_slurm.build(sum(len(plan.recipe.sources) for plan in plans)) as more,
+                console.progress(f"Building {', '.join(work)}") as report,
+            ):
+                more |= {"CCACHE_RECACHE": "1"} if anew else {}
+                is_ok, ended, lines = self._run(report, more)
 
         failed = [found[1] for line in lines if (found := _FAILED.match(line))]
         if output := _for_reading([one for one in lines if one not in commands.values()], plans):

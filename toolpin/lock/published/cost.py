@@ -7,7 +7,7 @@ from toolpin import console
 from toolpin.build import store
 from toolpin.build.packages.switches import Parallelism
 from toolpin.documents.manifest.known_packages import Extension
-from toolpin.system import clean_env, resources
+from toolpin.system import clean_env, resources, slurm
 from toolpin.toolchain.model import Toolchain
 
 
@@ -18,7 +18,7 @@ def of(entry: Extension, toolchain: Toolchain, home: Path | None = None) -> str 
     """
     # The catalogue's figures are for builds with CUDA.
     is_known = entry.cpu_minutes and (toolchain.nvcc or "cpu-minutes" in entry.own_keys)
-    if not is_known or (home and store.find(home, lambda record: True)):
+    if not is_known or slurm.is_chosen() or (home and store.find(home, lambda record: True)):
         return None
     limits = Parallelism.of(clean_env.scrub(os.environ), entry, toolchain)
     jobs = min(limits.jobs, entry.files or limits.jobs)

@@ -18,7 +18,7 @@ from toolpin.workspace.environment import Environment
 _KEPT = 32
 _READ_BY_TOOLPIN = re.compile(
     r"(TOOLPIN|PIXI|RATTLER|XDG|CONDA|BASH)_.*|(LD_LIBRARY_)?PATH|MAX_JOBS|CI|HOME"
-    r"|SLURM_(MEM|CPUS)_.*|LD_PRELOAD"
+    r"|SLURM_(MEM|CPUS|JOB_CPUS)_.*|LD_PRELOAD"
 ).fullmatch
 
 

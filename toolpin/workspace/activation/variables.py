@@ -17,7 +17,7 @@ from pathlib import Path
 import toolpin
 from toolpin import files
 from toolpin.errors import ToolpinError
-from toolpin.system import clean_env, process, resources
+from toolpin.system import clean_env, process, slurm
 from toolpin.toolchain import debug_key, paths
 from toolpin.toolchain.model import WHEEL_TORCH
 from toolpin.toolchain.versions import major
@@ -33,7 +33,7 @@ def host_variables(installed: Installation, around: Mapping[str, str]) -> dict[s
     """The scrubbed outer environment, plus what a manifest cannot say. pixi's tasks start here."""
     variables = clean_env.scrub(around) | paths.SAFE_CCACHE
     if not variables.get("MAX_JOBS"):
-        variables["MAX_JOBS"] = str(resources.jobs(resources.memory(), resources.cores()))
+        variables["MAX_JOBS"] = str(slurm.default_jobs(variables))
     variables["PATH"] = os.pathsep.join([str(_shims(installed)), variables["PATH"]])
     state = layout.state(installed.prefix)
     variables[own_folders.VARIABLE] = str(own_folders.extensions(state, installed.key))

@@ -1,4 +1,4 @@
-"""Running the real compiler in a slot, and again with fewer others if it runs out of memory."""
+"""Running the real compiler on Slurm, or in a slot and again with fewer others if memory ends."""
 
 import json
 import os
@@ -7,12 +7,14 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from typing import NamedTuple
 
-from toolpin.build.launcher import search
+from toolpin.build.launcher import flags, search
 from toolpin.build.launcher.compile.neutral_paths import NeutralPaths
 from toolpin.build.launcher.compile.slots import Slots
 from toolpin.build.launcher.exit_code import exit_code
+from toolpin.system import slurm
 
 VARIABLE = "TOOLPIN_COMPILE"
 """It has the `Job`. A compiler inherits it, by which an inner launcher knows of the outer."""
@@ -23,6 +25,7 @@ _KILLED = re.compile(
     rb"|[Oo]ut of memory|[Mm]emory allocation failure|virtual memory exhausted",
     re.MULTILINE,
 ).search
+_TEMPORARY_NAME = re.compile(rb"(?<=tmpxft_)[0-9a-f]{8}(?=_[0-9a-f]{8}-\d+_[^\0]*\.cudafe1\.cpp\0)")
 
 
 class Job(NamedTuple):
@@ -50,7 +53,14 @@ def main(*given: str) -> int:
     command = [os.fsdecode(paths.real(word)) for word in words]
     for name in variables.keys() & map(os.fsencode, search.PATH_VARIABLES):
         os.environb[name] = paths.real(variables[name])
-    code, said, started = _until_it_fits(job, command)
+    changes = list[str]()
+    code, said, started = (_on_slurm if slurm.is_chosen() else _until_it_fits)(
+        job, command, changes
+    )
+    with open(job.outcome, "w") as file:
+        json.dump([(time.time_ns() - started) / 1e9, changes], file)
+    if not code and flags.makes_one_object(command) and "nvcc" in map(os.path.basename, command):
+        _forget_process_id(flags.object_of(command))
     if job.listing and not code:
         said += search.mark(command, job.listing, job.prefix, started)
         paths.change_depfile(job.listing, paths.of_text)
@@ -58,9 +68,28 @@ def main(*given: str) -> int:
     return code
 
 
-def _until_it_fits(job: Job, command: list[str]) -> tuple[int, bytes, int]:
+def _forget_process_id(path: str) -> None:
+    """nvcc names a temporary file in the object, so no two builds of it would be equal."""
+    with suppress(OSError):
+        for found in _TEMPORARY_NAME.finditer(search.content(path)):
+            with open(path, "rb+") as file:
+                os.pwrite(file.fileno(), b"0" * len(found[0]), found.start())
+
+
+def _is_killed(code: int, said: bytes) -> bool:
+    return code == exit_code(-signal.SIGKILL) or bool(code and _KILLED(said))
+
+
+def _on_slurm(job: Job, command: list[str], changes: list[str]) -> tuple[int, bytes, int]:
+    from toolpin.build.launcher.cluster.step import Step
+    from toolpin.build.launcher.cluster.work import Work
+
+    return Step(command, Work.current(job.slots), changes, _is_killed).run(job.quicker)
+
+
+def _until_it_fits(job: Job, command: list[str], changes: list[str]) -> tuple[int, bytes, int]:
     """The exit code, the messages, and when the last try began."""
-    slots, threads, changes = Slots(job.slots, job.jobs, job.limits), job.threads, list[str]()
+    slots, threads = Slots(job.slots, job.jobs, job.limits), job.threads
     while True:
         if job.slots:
             with slots.one() as jobs:
@@ -70,7 +99,7 @@ def _until_it_fits(job: Job, command: list[str]) -> tuple[int, bytes, int]:
                 code, said, started = done or _once(command + quicker, threads if has_room else 1)
         else:
             (code, said, started), jobs, threads = _once(command, 1), 1, 1
-        is_killed = code == exit_code(-signal.SIGKILL) or (code and _KILLED(said))
+        is_killed = _is_killed(code, said)
         if not is_killed or (jobs == 1 and threads == 1):
             break
         slots.reduce(jobs := max(1, jobs // 2))
@@ -79,8 +108,6 @@ def _until_it_fits(job: Job, command: list[str]) -> tuple[int, bytes, int]:
     if is_killed and not _KILLED(said):
         alone = b", run alone" if job.slots else b""
         said += b"fatal error: Killed signal terminated program%s\n" % alone
-    with open(job.outcome, "w") as file:
-        json.dump([(time.time_ns() - started) / 1e9, changes], file)
     return code, said, started
 
 
