@@ -50,6 +50,7 @@ def prepare(top: Path, sleeps: list[float]) -> None:
     for number, seconds in enumerate(sleeps):
         made = "empty.o" if number else "module.o"
         (package / f"f{number:02}.c").write_text(f"// {seconds:07.2f} {made}\n")
+    subprocess.run([*toolpin(top), "add", "--pypi", "./sleeper"], check=True)
     (top / "stand-in").write_text(STAND_IN.format(top=top))
     (top / "stand-in").chmod(0o755)
 
@@ -75,7 +76,7 @@ def main(scale: str = "5") -> None:
                 "TOOLPIN_BUILD_ON": "slurm",
             }
             for case, words in (
-                ("first build", ["add", "--pypi", "./sleeper"]),
+                ("first build", ["install"]),
                 ("with the times known", ["build", "sleeper", "--rebuild"]),
             ):
                 (top / "moments").write_text("")

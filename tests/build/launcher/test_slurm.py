@@ -154,11 +154,14 @@ def test_nodes_make_the_same_bytes_and_some_calls_stay_here(site, tmp_path):
     assert not list(tmp_path.glob(".toolpin*"))
 
 
-@pytest.mark.parametrize("around", ["salloc -N2 -n4 --mem-per-cpu=2G", "srun -n1 -c2 --mem=9G"])
+@pytest.mark.parametrize("around", ["", "srun -N2 -n2 -c2"])
 def test_the_callers_allocation_is_used_and_stays(site, around):
     after = '"$@" && echo "job $SLURM_JOB_ID is $(squeue -h -j $SLURM_JOB_ID -o %T)"'
-    said = site(*site.build, around=[*around.split(), "sh", "-c", after, "sh"])
-    [job] = {job for _, _, job in site.compiles()}
+    script = f'[ "${{SLURM_PROCID:-0}}" = 0 ] || exit 0; {after}'
+    around = f"salloc -N2 -n2 -c2 --mem=5G {around} sh -c".split()
+    said = site(*site.build, around=[*around, script, "sh"])
+    _, nodes, [job] = map(set, zip(*site.compiles(), strict=True))
+    assert nodes == {"n1", "n2"}
     assert f"compiling in your Slurm job {job}, on 2 cores" in said
     assert f"job {job} is RUNNING" in said
 

@@ -11,7 +11,7 @@ import os
 import re
 import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import IO, NamedTuple
 
@@ -46,8 +46,9 @@ class Allocation(NamedTuple):
     """The cores that the work could use. The cluster may have fewer."""
     memory: int
     """For a step, in MiB."""
-    is_taken: bool = False
-    """Whether the caller is itself a step, which may hold every core."""
+    places: Sequence[int] = ()
+    """Each core's node, if the caller is itself a step. That may hold every core, so the others
+    overlap it, and Slurm would put them all on the first node."""
 
 
 class State(NamedTuple):
@@ -73,15 +74,16 @@ class Allocations:
     def __init__(self, work: Work, check: Callable[[Allocation, str], None], notes: list[str]):
         self._work, self._check, self._notes = work, check, notes
         self._record, self._given_up = f"{work.folder}/allocation", set[str]()
+        self._since = 0 if work.is_watched else time.time()
         self.memory = 0
         """The least that this compile is known to need."""
 
     @contextmanager
-    def core(self) -> Iterator[Allocation]:
-        """Wait for a free core. One compile asks and looks; the others queue behind it."""
+    def core(self) -> Iterator[tuple[Allocation, list[str]]]:
+        """Wait for a free core, and give `srun`'s options for it. One compile asks at a time."""
         with open(f"{self._work.folder}/turn", "a") as turn:
             fcntl.flock(turn, fcntl.LOCK_EX)
-            self._work.raise_failure()
+            self._work.raise_failure(self._since)
             try:
                 found = self._current(turn)
             except SlurmFailed as error:
@@ -90,7 +92,11 @@ class Allocations:
             os.makedirs(slots := f"{self._work.folder}/{found.id}", exist_ok=True)
             with Slots(slots, found.cores, slots).one():
                 fcntl.flock(turn, fcntl.LOCK_UN)
-                yield found
+                options = ["--exact", "--cpus-per-task=1"]
+                if found.places:
+                    node = found.places[_own_slot(slots) % found.cores]
+                    options = ["--overlap", "--cpu-bind=none", f"--relative={node}"]
+                yield found, ["--nodes=1", "--ntasks=1", f"--mem={found.memory}M", *options]
 
     def give_up(self, lost: Allocation) -> None:
         """Its other steps may still end well, and then it ends by itself."""
@@ -134,10 +140,13 @@ class Allocations:
         per_core = int(os.environ.get("SLURM_MEM_PER_CPU") or self._work.memory)
         rooms = [int(os.environ.get("SLURM_MEM_PER_NODE") or 0) or per_core * n for n in cores]
         memory = min(self._work.memory, max(rooms))
-        count = sum(min(n, room // memory) for n, room in zip(cores, rooms, strict=True))
+        places = [at for at, n in enumerate(cores) for _ in range(min(n, rooms[at] // memory))]
+        count = len(places)
         is_step = int(os.environ.get("SLURM_STEP_ID", _INTERACTIVE_STEP)) < _INTERACTIVE_STEP
         self._work.tell(f"compiling in your Slurm job {job}, on {_cores(count)}")
-        return Allocation(job, count, slurm.jobs() + self._wanted(), memory, is_step), state
+        return Allocation(
+            job, count, slurm.jobs() + self._wanted(), memory, places * is_step
+        ), state
 
     def _asked(self, wanted: int, turn: IO[str]) -> tuple[Allocation, State]:
         work, memory = self._work, max(self._work.memory, self.memory)
@@ -183,6 +192,12 @@ class Allocations:
         if told:
             self._notes.append(f"waited {time.monotonic() - start:.0f} s in Slurm's queue")
         return state
+
+
+def _own_slot(folder: str) -> int:
+    """A slot's file has the process id of its last holder."""
+    slots = (one for one in os.scandir(folder) if search.content(one.path) == b"%d" % os.getpid())
+    return int(max(slots, key=os.path.getmtime).name.removeprefix("slot-"))
 
 
 def _cores(count: int) -> str:

@@ -79,7 +79,8 @@ class Step:
                 self._wait_for_output()
             return code, said, started
         except SlurmFailed as error:
-            self._work.fail(error)
+            if self._work.is_watched:  # Otherwise, other builds may share the allocation.
+                self._work.fail(error)
             words = f"toolpin: {error.message}\ntoolpin: {error.hint}\n"
             return 1, os.fsencode(words), time.time_ns()
 
@@ -112,11 +113,8 @@ class Step:
         command = [token if is_moved and one == self._listing else one for one in self._command]
         allocations, failures = Allocations(self._work, self._check, self._notes), 0
         while True:
-            with allocations.core() as job:
+            with allocations.core() as (job, options):
                 started = time.time_ns()
-                sharing = "--overlap" if job.is_taken else "--exact"
-                options = [sharing, "--nodes=1", "--ntasks=1", f"--mem={job.memory}M"]
-                options += ["--cpu-bind=none"] if job.is_taken else ["--cpus-per-task=1"]
                 has_room = not allocations.memory and job.memory >= _ROOMY
                 done = self._srun(job, options, [_here(), *command, *quicker * has_room])
             ended = _ENDED(done.stdout)

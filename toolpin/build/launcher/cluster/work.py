@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 import zlib
 from contextlib import suppress
 from typing import NamedTuple
@@ -40,10 +41,13 @@ class Work(NamedTuple):
     def job_name(self) -> str:
         return f"toolpin-{zlib.crc32(ascii([os.uname().nodename, self.folder]).encode()):08x}"
 
+    @property
+    def is_watched(self) -> bool:
+        return VARIABLE in os.environ
+
     def tell(self, news: str) -> None:
         """Not on stderr: build tools hold that back, and ccache would repeat it with each hit."""
-        is_watched = VARIABLE in os.environ
-        path, start = (f"{self.folder}/news", "") if is_watched else ("/dev/tty", "toolpin: ")
+        path, start = (f"{self.folder}/news", "") if self.is_watched else ("/dev/tty", "toolpin: ")
         with suppress(OSError), open(path, "ab", buffering=0) as file:
             file.write(os.fsencode(f"{start}{news}\n"))
 
@@ -53,14 +57,13 @@ class Work(NamedTuple):
         return []
 
     def fail(self, error: SlurmFailed) -> None:
-        """The first failure ends the build's other compiles, and is the one that toolpin shows."""
-        if VARIABLE in os.environ:
-            with open(own := f"{self.folder}/failure-{os.getpid()}", "w") as file:
-                json.dump([error.message, error.hint], file)
-            if not os.path.exists(first := f"{self.folder}/failure"):
-                os.replace(own, first)
+        """It also ends the compiles that wait, and toolpin shows it in place of the build's."""
+        with open(own := f"{self.folder}/failure-{os.getpid()}", "w") as file:
+            json.dump([time.time(), error.message, error.hint], file)
+        os.replace(own, f"{self.folder}/failure")
 
-    def raise_failure(self) -> None:
+    def raise_failure(self, since: float = 0) -> None:
         with suppress(FileNotFoundError), open(f"{self.folder}/failure") as file:
-            message, hint = json.load(file)
-            raise SlurmFailed(message, hint=hint)
+            moment, message, hint = json.load(file)
+            if moment >= since:
+                raise SlurmFailed(message, hint=hint)
