@@ -18,6 +18,7 @@ GPU = torch.device("cuda")
 EFFORT = timing.Effort(rounds=5, seconds=0.0, sample_seconds=0.01, probe_bytes=512 << 20)
 # One past a multiple of 256 is the hardest: rows start unaligned, and can need a further warp.
 LENGTHS = sorted({*range(1024, 4097, 128), *range(1025, 4096, 256), 2047, 4095})
+NAMED = 1537  # the first length that is too long for one warp with six packs a thread
 ELEMENTS = 1 << 27
 COPIES = 4
 
@@ -44,13 +45,14 @@ def shares(length: int, dtype: Any, probe: Any) -> list[float]:
 
 def print_kernels() -> None:
     probe = timing.Probe(GPU, EFFORT, torch.cuda.mem_get_info()[0])
-    print("| dtype | Median | Lowest | At length |\n|---|---|---|---|")
+    print(f"| dtype | Median | Lowest | At length | Length {NAMED:,} |\n|---|---|---|---|---|")
     for name, dtype in {"bf16": torch.bfloat16, "fp16": torch.half, "fp32": torch.float}.items():
         passes = list(zip(*(shares(length, dtype, probe) for length in LENGTHS), strict=True))
         cells = (
             [f"{statistics.median(found):.1%}" for found in passes],
             [f"{min(found):.1%}" for found in passes],
             [f"{LENGTHS[found.index(min(found))]:,}" for found in passes],
+            [f"{found[LENGTHS.index(NAMED)]:.1%}" for found in passes],
         )
         print(f"| {name} |", " | ".join(map(" / ".join, cells)), "|")
 

@@ -21,8 +21,15 @@ constexpr int kStreamingThreads = 512;
 constexpr int kSharedBlockThreads = 128;
 // Keeps a row's index within a launch, and the grid, in 31 bits.
 constexpr int64_t kRowsPerLaunch = 1 << 30;
+// For shorter rows, the request costs more than it saves.
+constexpr int kLeastPrefetchedBytes = 1024;
+// The unit in which the L2 cache reads and writes.
+constexpr int kSectorBytes = 32;
 
 struct Forward {
+  // How far ahead each input is prefetched. Further on, the L2 cache loses rows before their turn.
+  static constexpr int kBytesAhead = 5 << 20;
+
   const void* x;
   void* y;
   // exp(scale * x) is 2^(rate * sign * x), with a positive rate. The rate applies only once the
@@ -32,7 +39,7 @@ struct Forward {
 
   template <typename R>
   __device__ __forceinline__ typename R::Values logits(const R& row, typename R::Bits bits,
-                                                       int at) const {
+                                                       Place at) const {
     auto values = R::unpack(bits);
     for (float& value : values.lane) value *= sign;
     return row.fill_hidden(values, at, -INFINITY);
@@ -46,6 +53,8 @@ struct Forward {
 };
 
 struct Backward {
+  static constexpr int kBytesAhead = 3 << 20;
+
   const void* dy;
   const void* y;
   void* dx;
@@ -70,47 +79,36 @@ __device__ __forceinline__ float add_products(float sum, Floats<N> a, Floats<N> 
 }
 
 template <typename R>
-__device__ __forceinline__ void zero_masked_packs(const R& row, void* out) {
-#pragma unroll
-  for (int k = 0; k < R::kPacks; ++k) {
-    const int at = row.position(k);
-    if (!row.shows(at) && row.holds(at)) row.store_zeros(out, at);
-  }
-}
-
-template <typename R>
 __global__ void __launch_bounds__((kMaxThreads<R, Forward>)) resident(Rows rows, Forward f) {
   const R row(rows);
   typename R::Bits bits[R::kPacks];
-#pragma unroll
-  for (int k = 0; k < R::kPacks; ++k) {
-    if (row.shows(row.position(k))) bits[k] = row.load(f.x, row.position(k));
-  }
-  zero_masked_packs(row, f.y);
+  row.load_all(f.x, bits);
+  R::prefetch(rows, f.x);
+  row.store_zeros(f.y);
 
   typename R::Values values[R::kPacks];
   float max = -INFINITY;
 #pragma unroll
   for (int k = 0; k < R::kPacks; ++k) {
-    if (!row.shows(row.position(k))) break;
-    values[k] = f.logits(row, bits[k], row.position(k));
+    if (!row.shows(row.place(k))) break;
+    values[k] = f.logits(row, bits[k], row.place(k));
     for (float value : values[k].lane) max = fmaxf(max, value);
   }
-  max = reduce_row<Max>(max);
+  max = reduce_row<Max>(max, R::threads());
 
   float sum = 0;
 #pragma unroll
   for (int k = 0; k < R::kPacks; ++k) {
-    if (!row.shows(row.position(k))) break;
+    if (!row.shows(row.place(k))) break;
     for (float& value : values[k].lane) sum += value = f.weight(value, max);
   }
-  const float inverse = __fdividef(1, reduce_row<Sum>(sum));
+  const float inverse = __fdividef(1, reduce_row<Sum>(sum, R::threads()));
 
 #pragma unroll
   for (int k = 0; k < R::kPacks; ++k) {
-    if (!row.shows(row.position(k))) break;
+    if (!row.shows(row.place(k))) break;
     for (float& value : values[k].lane) value *= inverse;
-    row.store(f.y, row.position(k), values[k]);
+    row.store(f.y, row.place(k), values[k]);
   }
 }
 
@@ -118,28 +116,24 @@ template <typename R>
 __global__ void __launch_bounds__((kMaxThreads<R, Backward>)) resident(Rows rows, Backward b) {
   const R row(rows);
   typename R::Bits dy[R::kPacks], y[R::kPacks];
-#pragma unroll
-  for (int k = 0; k < R::kPacks; ++k) {
-    if (!row.shows(row.position(k))) continue;
-    dy[k] = row.load(b.dy, row.position(k));
-    y[k] = row.load(b.y, row.position(k));
-  }
-  zero_masked_packs(row, b.dx);
+  row.load_all(b.dy, dy), row.load_all(b.y, y);
+  R::prefetch(rows, b.dy), R::prefetch(rows, b.y);
+  row.store_zeros(b.dx);
 
   float dot = 0;
 #pragma unroll
   for (int k = 0; k < R::kPacks; ++k) {
-    const int at = row.position(k);
+    const Place at = row.place(k);
     if (!row.shows(at)) break;
     dot = add_products(dot, R::unpack(row.clear_hidden(dy[k], at)),
                        R::unpack(row.clear_hidden(y[k], at)));
   }
-  dot = reduce_row<Sum>(dot);
+  dot = reduce_row<Sum>(dot, R::threads());
 
 #pragma unroll
   for (int k = 0; k < R::kPacks; ++k) {
-    if (!row.shows(row.position(k))) break;
-    row.store(b.dx, row.position(k), b.gradient(R::unpack(dy[k]), R::unpack(y[k]), dot));
+    if (!row.shows(row.place(k))) break;
+    row.store(b.dx, row.place(k), b.gradient(R::unpack(dy[k]), R::unpack(y[k]), dot));
   }
 }
 
@@ -148,45 +142,57 @@ __global__ void __launch_bounds__(kStreamingThreads) streaming(Rows rows, Forwar
   const R row(rows);
   // The sum is relative to the maximum so far. Starting from a finite one keeps -inf - -inf out.
   float max = -FLT_MAX, sum = 0;
-  for (int k = 0, at; row.shows(at = row.position(k)); ++k) {
+  for (int k = 0; row.shows(row.place(k)); ++k) {
+    const Place at = row.place(k);
     const auto values = f.logits(row, row.load(f.x, at), at);
     const float previous = max;
     for (float value : values.lane) max = fmaxf(max, value);
     sum *= f.weight(previous, max);
     for (float value : values.lane) sum += f.weight(value, max);
   }
-  const float row_max = reduce_row<Max>(max);
-  const float inverse = __fdividef(1, reduce_row<Sum>(sum * f.weight(max, row_max)));
+  const float row_max = reduce_row<Max>(max, R::threads());
+  sum *= f.weight(max, row_max);
+  const float inverse = __fdividef(1, reduce_row<Sum>(sum, R::threads()));
 
-  int k = 0, at;
-  for (; row.shows(at = row.position(k)); ++k) {
+  for (int k = 0; row.shows(row.place(k)); ++k) {
+    const Place at = row.place(k);
     auto values = f.logits(row, row.load(f.x, at), at);
     for (float& value : values.lane) value = f.weight(value, row_max) * inverse;
     row.store(f.y, at, values);
   }
-  for (; row.holds(at = row.position(k)); ++k) row.store_zeros(f.y, at);
+  row.store_zeros(f.y, row.packs_needed());
 }
 
 template <typename R>
 __global__ void __launch_bounds__(kStreamingThreads) streaming(Rows rows, Backward b) {
   const R row(rows);
   float dot = 0;
-  for (int k = 0, at; row.shows(at = row.position(k)); ++k) {
+  for (int k = 0; row.shows(row.place(k)); ++k) {
+    const Place at = row.place(k);
     const auto dy = row.load(b.dy, at), y = row.load(b.y, at);
     dot = add_products(dot, R::unpack(row.clear_hidden(dy, at)),
                        R::unpack(row.clear_hidden(y, at)));
   }
-  dot = reduce_row<Sum>(dot);
+  dot = reduce_row<Sum>(dot, R::threads());
 
-  int k = 0, at;
-  for (; row.shows(at = row.position(k)); ++k) {
+  for (int k = 0; row.shows(row.place(k)); ++k) {
+    const Place at = row.place(k);
     const auto dy = row.load(b.dy, at), y = row.load(b.y, at);
     row.store(b.dx, at, b.gradient(R::unpack(dy), R::unpack(y), dot));
   }
-  for (; row.holds(at = row.position(k)); ++k) row.store_zeros(b.dx, at);
+  row.store_zeros(b.dx, row.packs_needed());
 }
 
 constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+template <typename Pass>
+using Kernel = void (*)(Rows, Pass);
+
+template <Dtype kDtype, int kExtraPacks, typename Pass>
+Kernel<Pass> resident_kernel(bool ragged) {
+  if (ragged) return resident<Row<kDtype, true, kExtraPacks>>;
+  return resident<Row<kDtype, false, kExtraPacks>>;
+}
 
 template <Dtype kDtype, typename Pass>
 cudaError_t launch(Pass pass, int64_t matrices, int length, cudaStream_t stream) {
@@ -195,19 +201,20 @@ cudaError_t launch(Pass pass, int64_t matrices, int length, cudaStream_t stream)
   const bool ragged = length % Even::kLanes != 0;
   // A ragged row can start at the last element of a pack.
   const int packs = divide_up(length + (ragged ? Even::kLanes - 1 : 0), Even::kLanes);
-  int threads = divide_up(packs, Even::kPacks);
-
-  void (*kernel)(Rows, Pass) = resident<Even>;
-  if (ragged) kernel = resident<Ragged>;
-  // Speed follows how many rows run at once, so a second or third warp that is mostly idle costs
-  // more than the registers of one more pack: up to 17 points of bandwidth on an H200.
+  int each = Even::kPacks, threads = divide_up(packs, each);
+  Kernel<Pass> kernel = resident_kernel<kDtype, 0, Pass>(ragged);
+  // Each warp has a fixed cost in instructions, so a second or third that is mostly idle costs more
+  // than the registers of further packs: about 10 points of bandwidth on an H200.
+  const auto take_if_fewer_warps = [&](auto extra, int most_warps) {
+    const int fewer = divide_up(packs, Even::kPacks + extra);
+    const int warps = divide_up(threads, kWarp);
+    if (warps > most_warps || divide_up(fewer, kWarp) == warps) return;
+    threads = fewer, each = Even::kPacks + extra;
+    kernel = resident_kernel<kDtype, decltype(extra)::value, Pass>(ragged);
+  };
   if constexpr (Even::kSize == 2) {
-    const int fewer = divide_up(packs, Even::kPacks + 1);
-    if (threads <= 3 * kWarp && divide_up(fewer, kWarp) < divide_up(threads, kWarp)) {
-      threads = fewer;
-      kernel = resident<Row<kDtype, false, 1>>;
-      if (ragged) kernel = resident<Row<kDtype, true, 1>>;
-    }
+    take_if_fewer_warps(std::integral_constant<int, 1>{}, 3);
+    take_if_fewer_warps(std::integral_constant<int, 3>{}, 2);
   }
   dim3 block;
   if (threads > kMaxThreads<Even, Pass>) {
@@ -220,11 +227,17 @@ cudaError_t launch(Pass pass, int64_t matrices, int length, cudaStream_t stream)
     block.y = kSharedBlockThreads / block.x;
   }
 
+  // Where the threads have room to spare, a warp's accesses cover whole sectors.
+  uint32_t slack = kSectorBytes / Even::kSize - 1;
+  if (block.x < kWarp || length + slack > block.x * each * Even::kLanes) slack = Even::kLanes - 1;
+  const int64_t bytes = int64_t{length} * Even::kSize;
+  const uint32_t ahead = bytes < kLeastPrefetchedBytes ? 0 : Pass::kBytesAhead / bytes;
   const int64_t total = matrices * length;
   const int64_t most = kRowsPerLaunch / length * length;
   for (int64_t first = 0; first < total; first += most) {
     const uint32_t count = total - first < most ? total - first : most;
-    kernel<<<divide_up(count, block.y), block, 0, stream>>>({first, count, uint32_t(length)}, pass);
+    const Rows rows{first, count, uint32_t(length), ahead, slack};
+    kernel<<<divide_up(count, block.y), block, 0, stream>>>(rows, pass);
     TOOLPIN_TRY(cudaGetLastError());
   }
   return cudaSuccess;
