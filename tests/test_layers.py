@@ -44,10 +44,14 @@ def top(module):
     return module.partition(".")[0]
 
 
+def graph_of(package):
+    paths = {name_of(path): path for path in ROOT.glob(f"{package}/**/*.py")}
+    return {name: set(imports(path, paths)) for name, path in paths.items()}
+
+
 @pytest.fixture(scope="module")
 def tool():
-    paths = {name_of(path): path for path in ROOT.glob("toolpin/**/*.py")}
-    return {name: set(imports(path, paths)) for name, path in paths.items()}
+    return graph_of("toolpin")
 
 
 def test_no_layer_imports_one_above_it(tool):
@@ -61,7 +65,7 @@ def test_no_layer_imports_one_above_it(tool):
 
 
 def test_there_is_no_cycle(tool):
-    graphlib.TopologicalSorter(tool).prepare()
+    graphlib.TopologicalSorter(tool | graph_of("recipes")).prepare()
 
 
 def test_only_scripts_that_run_inside_an_environment_import_torch(tool):

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import os
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Sequence
+from ctypes import addressof, c_bool, c_char_p, c_int, c_uint64, c_void_p, cast, py_object
+from typing import Any, Mapping, Sequence
 
 import torch
 from torch import Tensor
 
 from .. import native_loader
-from .._adam.abi import Kernel, Shortcut, Slot
-from .._survey import Watch
-from .shortcut import CpuShortcut
+from .._adam.abi import Kernel, Scalars, Shortcut, Slot
+from .._survey import Groups, Watch
 
 _ISA_VARIABLE = "TOOLPIN_CPU_ISA"
 _IMPORTING_PROCESS = os.getpid()
@@ -27,8 +26,8 @@ _SMALL = 1 << 27
 @functools.lru_cache(maxsize=None)
 def _available() -> dict[str, int]:
     library = native_loader.load(CpuKernel.recipe)
-    count = library.function("cpu_adam_isa_count", ctypes.c_int)()
-    name_of = library.function("cpu_adam_isa_name", ctypes.c_char_p, ctypes.c_int)
+    count = library.function("cpu_adam_isa_count", c_int)()
+    name_of = library.function("cpu_adam_isa_name", c_char_p, c_int)
     return {name.decode(): isa for isa in range(count) if (name := name_of(isa))}
 
 
@@ -63,8 +62,8 @@ class CpuKernel(Kernel):
         self._batch = max(1, min(64, _BATCH_ELEMENTS * self.chunk_count // max(1, elements)))
         self._is_small = elements < _SMALL
         self.sums = torch.empty(1 + self.chunk_count, dtype=torch.float32, device=device)
-        arguments = (ctypes.c_void_p, ctypes.c_int, ctypes.c_int, ctypes.c_int)
-        self._norm = self.library.function("cpu_adam_norm", None, *arguments, ctypes.c_void_p)
+        arguments = (c_void_p, c_int, c_int, c_int)
+        self._norm = self.library.function("cpu_adam_norm", None, *arguments, c_void_p)
         self._update = self.library.function("cpu_adam_step", None, *arguments)
 
     def shortcut(self, watch: Watch, fingerprint: int) -> Shortcut | None:
@@ -72,7 +71,7 @@ class CpuKernel(Kernel):
 
     def arguments(self, threads: int) -> tuple[int, ...]:
         """Those that every entry point takes."""
-        return ctypes.addressof(self.step), self._isa, threads, self._batch
+        return addressof(self.step), self._isa, threads, self._batch
 
     @staticmethod
     def needs_fresh_thread(threads: int) -> bool:
@@ -89,7 +88,7 @@ class CpuKernel(Kernel):
     def _call(self, entry: Any, *more: int) -> None:
         threads = torch.get_num_threads()
         arguments = (*self.arguments(threads), *more)
-        self.step.grads = ctypes.cast(ctypes.c_char_p(self.grads), ctypes.c_void_p).value
+        self.step.grads = cast(c_char_p(self.grads), c_void_p).value
         if not self.needs_fresh_thread(threads):
             entry(*arguments)
             return
@@ -99,3 +98,41 @@ class CpuKernel(Kernel):
         except KeyboardInterrupt:
             done.result()  # The kernel still uses memory that unwinding would free.
             raise
+
+
+class CpuShortcut:
+    """A `Shortcut` for a short step.
+
+    It keeps the interpreter lock, so no other thread can free a tensor. Taking a reference to each
+    instead would cost as much as updating a small one.
+    """
+
+    def __init__(self, kernel: CpuKernel, watch: Watch, fingerprint: int) -> None:
+        self.squared_norm = kernel.sums[0]
+        self._kernel, self._watch, self._fingerprint = kernel, watch, fingerprint
+        self._call = kernel.library.function(
+            "cpu_adam_shortcut",
+            c_bool,
+            *(c_void_p, c_uint64, py_object, py_object, c_void_p, c_int, c_int, c_int, c_void_p),
+            hold_gil=True,
+        )
+
+    def step(
+        self,
+        settings: Sequence[Mapping[str, Any]],
+        groups: Groups,
+        state: dict[Tensor, Any],
+        adamw: bool,
+        grad_factor: float,
+        max_grad_norm: float | None,
+        scalars: Scalars | None,
+    ) -> bool:
+        kernel = self._kernel
+        if kernel.needs_fresh_thread(threads := torch.get_num_threads()):
+            return False
+        kernel.step.groups = kernel.pack_groups(settings, adamw)
+        kernel.bind_scalars(scalars)
+        kernel.step.grad_factor, kernel.step.max_grad_norm = grad_factor, max_grad_norm or -1.0
+        surveyed = (self._watch.handle, self._fingerprint, groups, state)
+        done: bool = self._call(*surveyed, *kernel.arguments(threads), kernel.sums.data_ptr())
+        return done

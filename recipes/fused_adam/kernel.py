@@ -2,17 +2,30 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
-from typing import Any, Callable, Sequence
+from ctypes import (
+    POINTER,
+    Structure,
+    addressof,
+    c_char_p,
+    c_float,
+    c_int,
+    c_int32,
+    c_uint64,
+    c_void_p,
+    py_object,
+)
+from typing import Any, Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor
 
-from .._adam.abi import Kernel, Shortcut, Slot
-from .._survey import Watch
+from .._adam.abi import Kernel, Scalars, Shortcut, Slot
+from .._survey import Groups, Watch
 from .batches import Batch, divide
-from .shortcut import CudaShortcut
+
+# Mirrors kDeclinedStep in csrc/fused_adam.cu.
+_DECLINED = -1
 
 
 def _public_stream(index: int) -> int:
@@ -24,13 +37,13 @@ _current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", _public_stream)
 _current_device = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
 
 
-class _Target(ctypes.Structure):
+class _Target(Structure):
     """Mirrors Target in csrc/fused_adam.cu."""
 
     _fields_ = (
-        *((name, ctypes.c_void_p) for name in ("step", "batches", "sums", "readers")),
-        ("batch_count", ctypes.c_int32),
-        ("device", ctypes.c_int32),
+        *((name, c_void_p) for name in ("step", "batches", "sums", "readers")),
+        ("batch_count", c_int32),
+        ("device", c_int32),
     )
 
 
@@ -43,8 +56,8 @@ class CudaKernel(Kernel):
         super().__init__(device, slots, param_count, group_count)
 
         def ask(name: str, *values: int) -> int:
-            types = [ctypes.c_int] * len(values)
-            return int(self.library.function(f"fused_adam_{name}", ctypes.c_int, *types)(*values))
+            types = [c_int] * len(values)
+            return int(self.library.function(f"fused_adam_{name}", c_int, *types)(*values))
 
         batches = divide(slots, self.chunks, ask("words"), ask("words_per_group"))
         self._batches = (Batch * len(batches))(*batches)
@@ -57,16 +70,15 @@ class CudaKernel(Kernel):
         self.last_stream: int | None = None
 
         self.target = _Target(
-            *map(ctypes.addressof, (self.step, self._batches)),
+            *map(addressof, (self.step, self._batches)),
             self._sums.data_ptr(),
             self._readers.data_ptr(),
             len(batches),
             self._index,
         )
-        types = (ctypes.POINTER(_Target), ctypes.c_char_p, ctypes.c_void_p)
+        types = (POINTER(_Target), c_char_p, c_void_p)
         self._norm, self._update = (
-            self.library.function(f"fused_adam_{name}", ctypes.c_int, *types)
-            for name in ("norm", "step")
+            self.library.function(f"fused_adam_{name}", c_int, *types) for name in ("norm", "step")
         )
 
     def shortcut(self, watch: Watch, fingerprint: int) -> Shortcut | None:
@@ -95,3 +107,44 @@ class CudaKernel(Kernel):
             self.last_stream = stream
         if code := entry(self.target, self.grads, stream):
             self.library.check(code, self.device)
+
+
+class CudaShortcut:
+    """A `Shortcut` for as long as steps stay on one stream.
+
+    A survey empties the CPU's caches, so Python code that runs after it is several times slower.
+    """
+
+    def __init__(self, kernel: CudaKernel, watch: Watch, fingerprint: int) -> None:
+        self.squared_norm = kernel.total
+        self._kernel, self._watch = kernel, watch  # `_call` points into both
+        entry = kernel.library.function(
+            "fused_adam_shortcut",
+            c_int,
+            *(c_void_p, c_void_p, c_uint64),
+            *(py_object, py_object, c_char_p, c_float, c_float, c_void_p),
+            hold_gil=True,
+        )
+        self._call = functools.partial(entry, addressof(kernel.target), watch.handle, fingerprint)
+
+    def step(
+        self,
+        settings: Sequence[Mapping[str, Any]],
+        groups: Groups,
+        state: dict[Tensor, Any],
+        adamw: bool,
+        grad_factor: float,
+        max_grad_norm: float | None,
+        scalars: Scalars | None,
+    ) -> bool:
+        kernel = self._kernel
+        stream = kernel.current_stream()
+        if stream != kernel.last_stream:
+            return False
+        packed = kernel.pack_groups(settings, adamw)
+        if scalars or kernel.has_scalars:
+            kernel.bind_scalars(scalars)
+        code: int = self._call(groups, state, packed, grad_factor, max_grad_norm or -1.0, stream)
+        if code > 0:
+            kernel.library.check(code, kernel.device)
+        return code != _DECLINED
