@@ -35,6 +35,7 @@ def phases(case: str) -> dict[str, float]:
     graph.gradients = [param.grad for params in groups for param in params]
     watch = optimizer._plan._watch
     survey = partial(watch.fingerprint, groups, optimizer.state)
+    gradients = partial(watch._read, watch._address, groups, True)
 
     def time(call: Call, after: Call = lambda: None, wait: bool = False) -> float:
         samples = []
@@ -55,7 +56,7 @@ def phases(case: str) -> dict[str, float]:
         "The host's part, until `step()` returns": time(step),
         "The survey of parameters and state": time(survey),
         "The same, repeated at once": time(survey, after=survey),
-        "The survey of gradients": time(partial(watch.read_gradients, groups), after=survey),
+        "The survey of gradients": time(gradients, after=survey),
         "A captured step, with the wait": time(graph.replay, wait=True),
     }
 

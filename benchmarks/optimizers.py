@@ -2,20 +2,18 @@
 
     python benchmarks/optimizers.py OLD NEW
 
-Each argument is a folder with an unpacked wheel. Run it with a torch that sees a GPU. It prints the
-median of new time over old time for each case, with kept gradients and with new ones.
+Each argument is a folder with an unpacked wheel. Run it with a torch that sees a GPU. It prints
+new time over old time for each case, with kept gradients and with new ones.
 """
 
 import importlib
 import importlib.util
-import statistics
 import sys
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 torch: Any = importlib.import_module("torch")
-TURNS = {"cuda": 150, "cpu": 40, "both": 40}
 OFFLOADED = 26
 
 
@@ -38,50 +36,39 @@ def cases() -> Iterator[tuple[str, str, str, dict[str, float]]]:
     yield "hybrid_adam.HybridAdam", "gpt2-1.5b", "both", {}
 
 
-def seconds(optimizer: Any) -> float:
-    torch.cuda.synchronize()
-    started = time.perf_counter()
-    optimizer.step()
-    torch.cuda.synchronize()
-    return time.perf_counter() - started
-
-
-def compare(
-    path: str, name: str, device: str, options: dict[str, float], order: Sequence[str]
-) -> Iterator[float]:
+def compare(path: str, name: str, device: str, options: dict[str, float], dtype: Any) -> str:
     known = importlib.import_module("new._adam.benchmark")
+    timing = importlib.import_module("new.bench.timing")
     shapes = known.gpt2(24, 1024) if name == "gpt2-350m" else known.SHAPES[name]
     on_gpu = {"cuda": len(shapes), "cpu": 0, "both": len(shapes) - OFFLOADED}[device]
-    places = ["cuda" if number < on_gpu else "cpu" for number in range(len(shapes))]
-    params = [
-        torch.randn(s, device=at).requires_grad_() for s, at in zip(shapes, places, strict=True)
-    ]
+    gpu = torch.device("cuda")
+    places = {gpu: shapes[:on_gpu], torch.device("cpu"): shapes[on_gpu:]}
     module, _, kind = path.partition(".")
-    classes = (getattr(importlib.import_module(f"{one}.{module}"), kind) for one in order)
-    optimizers = [one(params, **options) for one in classes]
-    for are_new in (False, True):
-        times: list[list[float]] = [[], []]
-        for turn in range(TURNS[device]):
-            for side in (turn % 2, 1 - turn % 2):
-                for param in params if are_new or not turn else ():
-                    param.grad = torch.ones_like(param)
-                times[side].append(seconds(optimizers[side]))
-        yield statistics.median(second / first for first, second in zip(*times, strict=True))
+    make_old, make_new = (
+        partial(getattr(importlib.import_module(f"{build}.{module}"), kind), **options)
+        for build in ("old", "new")
+    )
+    work = known.workload(places, dtype, make_old, {})
+    old = work.kernel.__self__
+    new = make_new(old.param_groups[0]["params"], **known.SETTINGS)
+    # One state for both, since its place in memory changes the time by several percent.
+    new.state = old.state
+    effort = timing.Effort(rounds=7, seconds=0.6, sample_seconds=0.005, probe_bytes=0)
+    ratios = []
+    for variant, before in work.variants.items():
+        both = [timing.Contestant(optimizer.step, before) for optimizer in (old, new)]
+        first, second = timing.race(both, gpu, effort)
+        ratios.append(f"{variant} {second.median / first.median:.3f}")
+    return "; ".join(ratios)
 
 
 def main() -> None:
     for name, folder in zip(("old", "new"), sys.argv[1:], strict=True):
         load(name, folder)
     for path, shapes, device, options in cases():
-        # The state that is made first lies better in memory, so each build is first once.
-        there, back = (
-            list(compare(path, shapes, device, options, order))
-            for order in (("old", "new"), ("new", "old"))
-        )
-        kept, new = (
-            f"{(a / b) ** 0.5:.3f} ({a:.3f}, {1 / b:.3f})" for a, b in zip(there, back, strict=True)
-        )
-        print(f"{path} {shapes} {options}: kept {kept}; new {new}", flush=True)
+        for dtype in (torch.float32, torch.bfloat16):
+            ratios = compare(path, shapes, device, options, dtype)
+            print(f"{path} {shapes} {options} {dtype}: {ratios}", flush=True)
 
 
 if __name__ == "__main__":

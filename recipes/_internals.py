@@ -43,6 +43,7 @@ class Interpreter(ctypes.Structure):
         ("tensor_type", ctypes.c_void_p),
         ("parameter_type", ctypes.c_void_p),
         ("type_offset", ctypes.c_ssize_t),
+        ("dict_version_offset", ctypes.c_ssize_t),
         ("handle_offset", ctypes.c_ssize_t),
         ("geometry_offset", ctypes.c_ssize_t),
         ("storage_offset", ctypes.c_ssize_t),
@@ -102,6 +103,20 @@ def _offset_of(word: int, address: int, words: int) -> int:
 def probe() -> Tensor:
     """Return a new small tensor, whatever torch's default dtype and device are."""
     return torch.empty(4, 4, dtype=torch.float32, device="cpu")
+
+
+def _find_dict_version() -> int:
+    """Return `dict_version_offset`, or 0 unless every write renews it, as up to Python 3.13."""
+    offset = object.__basicsize__ + _WORD
+    first, second = {0: 0}, {0: 0}
+    version, other = (ctypes.c_uint64.from_address(id(one) + offset) for one in (first, second))
+    seen = [0, other.value, version.value]
+    for value in (1, 2):
+        first[0] = value
+        seen.append(version.value)
+    first.clear()
+    seen.append(version.value)
+    return offset if len(set(seen)) == len(seen) else 0
 
 
 def _find_geometry(libtorch: ctypes.CDLL) -> int:
@@ -228,6 +243,7 @@ def find_interpreter() -> Interpreter:
         id(Tensor),
         id(torch.nn.Parameter),
         _offset_of(id(type(base)), id(base), words),
+        _find_dict_version(),
         # A tensor handle points to an at::Tensor, which is one pointer: `_cdata`.
         _offset_of(base._cdata, id(base), words),
         *_find_fields(libtorch),

@@ -24,7 +24,8 @@ from .native_loader import TORCH_VERSION, Library
 UNREADABLE = 1
 EMPTY_ADDRESS = 16
 _FAMILIAR, _UNFAMILIAR, _DECLINED = range(3)
-_FOOTPRINT_WORDS = 3
+_ENTRY_WORDS, _FOOTPRINT_WORDS = 2, 3
+_AHEAD = 16
 
 Groups = List[List[Tensor]]
 """The parameters, by group. Native code takes no other kind of sequence."""
@@ -105,18 +106,32 @@ def _read_with_storage(tensor: Any) -> tuple[int, int]:
     return address, layout
 
 
+class _Trail(ctypes.Structure):
+    """Mirrors Trail in _include/toolpin/survey.h."""
+
+    _fields_ = (
+        *((name, ctypes.c_void_p) for name in ("entries", "footprints")),
+        *((name, ctypes.c_ssize_t) for name in ("entry_room", "footprint_room")),
+        *((name, ctypes.c_ssize_t) for name in ("entry_count", "value_count")),
+        *((name, ctypes.c_uint64) for name in ("version", "keys", "overflows")),
+    )
+
+
 class _Watch(ctypes.Structure):
     """Mirrors Watch in _include/toolpin/survey.h."""
 
     _fields_ = (
         ("python", ctypes.POINTER(_internals.Interpreter)),
-        ("trail", ctypes.c_void_p),
-        ("trail_mask", ctypes.c_uint64),
+        ("trail", ctypes.POINTER(_Trail)),
         ("count", ctypes.c_ssize_t),
         ("addresses", ctypes.c_void_p),
         ("layouts", ctypes.c_void_p),
         ("familiar", ctypes.c_void_p),
     )
+
+
+def _starts(*arrays: array[int]) -> list[int]:
+    return [words.buffer_info()[0] for words in arrays]
 
 
 class NativeWatch(Watch):
@@ -133,14 +148,14 @@ class NativeWatch(Watch):
         self.reads_fields = bool(interpreter.geometry_offset)
         self.reads_gradients = bool(interpreter.grad_of)
         count = len(self.addresses)
-        cells = sum(1 + len(row) for row in state.values() if isinstance(row, dict))
-        length = 1 << (count + cells).bit_length()
-        self._trail = array("Q", [0]) * (_FOOTPRINT_WORDS * length)
-        trail, *arrays = (
-            words.buffer_info()[0]
-            for words in (self._trail, self.addresses, self.layouts, self.familiar)
-        )
-        self._watch = _Watch(ctypes.pointer(interpreter), trail, length - 1, count, *arrays)
+        # Looking a parameter up in the state adds an empty entry, which must need no new watch.
+        entries = count + len(state)
+        objects = count + sum(len(row) for row in state.values() if isinstance(row, dict))
+        self._entries = array("Q", [0]) * (_ENTRY_WORDS * (entries + _AHEAD))
+        self._footprints = array("Q", [0]) * (_FOOTPRINT_WORDS * (objects + _AHEAD))
+        trail = _Trail(*_starts(self._entries, self._footprints), entries, objects)
+        arrays = _starts(self.addresses, self.layouts, self.familiar)
+        self._watch = _Watch(ctypes.pointer(interpreter), ctypes.pointer(trail), count, *arrays)
         self._address = ctypes.addressof(self._watch)
         self.handle = self._address if self.reads_fields and self.reads_gradients else 0
 

@@ -13,6 +13,7 @@ def _each_survey(request, monkeypatch):
     if request.param == "python":
         monkeypatch.setattr(_survey, "watcher", lambda library: _survey.Watch)
     elif request.param == "stable":
+        monkeypatch.setattr(_internals, "_find_dict_version", lambda: 0)
         monkeypatch.setattr(_internals, "_find_geometry", lambda libtorch: 0)
         monkeypatch.setattr(_internals, "_find_gradients", lambda libtorch: (None, None))
         monkeypatch.setattr(_survey, "watcher", _survey.watcher.__wrapped__)
@@ -152,6 +153,36 @@ def test_state_edited_by_the_user(running):
     checked_step(optimizer)
     optimizer.state.clear()
     checked_step(optimizer)
+
+
+@pytest.mark.parametrize("how", ["update", "pop", "entry", "state"])
+def test_replaced_state_is_followed_while_the_old_lives(running, how):
+    params, optimizer = running
+    entry = optimizer.state[params[1]]
+    old, new = entry["exp_avg"], {"exp_avg": torch.randn_like(params[1])}
+    before = old.clone()
+    if how == "update":
+        entry.update(new)
+    elif how == "pop":
+        entry.pop("exp_avg")
+        entry.setdefault("exp_avg", new["exp_avg"])
+    elif how == "entry":
+        optimizer.state[params[1]] = {**entry, **new}
+    else:
+        optimizer.state = {**optimizer.state, params[1]: {**entry, **new}}
+    checked_step(optimizer)
+    assert torch.equal(old, before)
+
+
+def test_looking_up_a_parameter_without_state_keeps_the_plan(backend):
+    params = backend.params(9, 9, 9)
+    params[1].grad = params[2].grad = None
+    optimizer = backend.optimizer(params)
+    optimizer.step()
+    plan = optimizer._plan
+    assert optimizer.state[params[1]] == optimizer.state[params[2]] == {}
+    checked_step(optimizer)
+    assert optimizer._plan is plan
 
 
 def test_state_that_changes_keys_but_not_order(backend):

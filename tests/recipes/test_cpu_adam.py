@@ -1,11 +1,12 @@
 """What only CPUAdam has: instruction sets, threads, forks and ColossalAI's arguments."""
 
 import multiprocessing
+import sys
 
 import pytest
 import torch
 from adam_support import DTYPES, Backend, check_huge_tensor, checked_step
-from toolpin_kernels import _survey, native_loader
+from toolpin_kernels import _internals, _survey, native_loader
 from toolpin_kernels.cpu_adam import CPUAdam, DeepSpeedCPUAdam, instruction_sets
 
 CPU = Backend("cpu", CPUAdam, "adamw_mode")
@@ -107,6 +108,10 @@ def test_the_native_survey_is_in_use_and_tells_layouts_apart():
     assert len(set(watch.layouts)) == len(distinct)
     assert watch.layouts[-1] == watch.layouts[0]
     assert list(watch.addresses) == [half.data_ptr()] * 5 + [0, half.data_ptr()]
+
+
+def test_dicts_are_not_walked_where_python_gives_them_versions():
+    assert bool(_internals._find_dict_version()) == (sys.version_info < (3, 14))
 
 
 def test_a_recipe_that_is_not_built_names_the_command():

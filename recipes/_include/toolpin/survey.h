@@ -9,18 +9,35 @@
 
 namespace toolpin {
 
-// The chain of one tensor. It only guides prefetches, so a stale or wrong one costs time and
-// changes no result.
+// An object, and its chain at the last fingerprint. The chain only guides prefetches, so a stale
+// one costs time and changes no result.
 struct Footprint {
   void *object, *impl, *storage;
+};
+
+struct Entry {
+  void* dict;
+  uint64_t version;
+};
+
+// The last walk through a state: its dicts, and a footprint for each value in them and then for
+// each parameter. It holds no references; while no dict has a new version, they hold the values.
+// Mirrors _Trail in _survey.py.
+struct Trail {
+  Entry* entries;
+  Footprint* footprints;
+  intptr_t entry_room, footprint_room;  // each array has kAhead more, for prefetches to read
+  intptr_t entry_count, value_count;
+  uint64_t version;  // of the state itself; 0 if it must be walked again
+  uint64_t keys;     // a hash of both keys of each value
+  uint64_t overflows;
 };
 
 // Mirrors _Watch in _survey.py.
 struct Watch {
   const Interpreter* python;
-  Footprint* trail;     // of the last fingerprint, in the order of its walk
-  uint64_t trail_mask;  // its length, a power of two, less one
-  intptr_t count;       // of the parameters, and of each array below
+  Trail* trail;
+  intptr_t count;  // of the parameters, and of each array below
   uint64_t* addresses;
   uint64_t* layouts;
   const uint64_t* familiar;
@@ -28,6 +45,7 @@ struct Watch {
 
 // Mirror the constants of _survey.py.
 enum Verdict : int { kFamiliar, kUnfamiliar, kDeclined };
+constexpr int kAhead = 16;
 
 // Where a dict points to its entries, and a TensorImpl to the record that stores its gradient. These
 // too only guide prefetches.
@@ -43,66 +61,69 @@ TOOLPIN_HOST_INLINE void prefetch_impl(void* impl) {
   prefetch(impl, 16), prefetch(impl, 80), prefetch(impl, 144), prefetch(impl, 171);
 }
 
-// A hash of a sequence of objects, each under a label: of the labels, and of the address and layout
-// of those objects that are tensors. It fetches ahead along the trail of the last such walk.
-class Fingerprint {
- public:
-  explicit Fingerprint(const Watch& watch)
-      : python_(*watch.python), trail_(watch.trail), mask_(watch.trail_mask) {}
+TOOLPIN_HOST_INLINE void prefetch_autograd(void* impl) {
+  void* record = pointer_at(impl, kAutogradHint);
+  prefetch(record, 0), prefetch(record, 40);
+}
 
-  uint64_t hash() const { return hash_; }
+inline bool is_current(const Interpreter& python, const Trail& trail, void* state) {
+  if (!trail.version || dict_version_of(python, state) != trail.version) return false;
+  for (const Entry* at = trail.entries; at < trail.entries + trail.entry_count; ++at) {
+    prefetch(at[kAhead].dict, python.dict_version_offset);
+    if (dict_version_of(python, at->dict) != at->version) return false;
+  }
+  return true;
+}
 
-  // Adds the values of the dicts that are the values of `table`, each labelled with both its keys.
-  TOOLPIN_HOST_INLINE void add_table(void* table) {
-    void *row_key, *row, *key, *value;
-    for (intptr_t at_row = 0; python_.dict_next(table, &at_row, &row_key, &row);) {
-      if (!is_instance(python_, row, python_.dict_type)) continue;
-      // Shifted so that the prefetches meant for a tensor fall on bytes 8 and 40 of the dict, and
-      // on the first lines of its entries.
-      pass({field_at(row, -8), field_at(pointer_at(row, kEntriesHint), -80), field_at(row, 24)});
-      for (intptr_t at = 0; python_.dict_next(row, &at, &key, &value);) {
-        add(mix(kSeed, word_of(row_key), word_of(key)), value);
-      }
+// A line that is only read need not be written back to memory.
+template <typename T>
+TOOLPIN_HOST_INLINE void refresh(T& place, T value) {
+  if (place != value) place = value;
+}
+
+// Lists the values of the dicts that are the values of `state`. Returns whether they fit.
+inline bool walk(const Interpreter& python, Trail& trail, void* state) {
+  trail.version = 0;
+  intptr_t entries = 0, values = 0;
+  uint64_t keys = kSeed;
+  void *param, *dict, *key, *value;
+  for (intptr_t at_dict = 0; python.dict_next(state, &at_dict, &param, &dict);) {
+    if (!is_instance(python, dict, python.dict_type)) continue;
+    if (entries == trail.entry_room) return false;
+    Entry* const entry = trail.entries + entries++;
+    prefetch(entry[kAhead].dict, python.type_offset), prefetch(entry[kAhead].dict, kEntriesHint);
+    *entry = {dict, dict_version_of(python, dict)};
+    for (intptr_t at = 0; python.dict_next(dict, &at, &key, &value);) {
+      if (values == trail.footprint_room) return false;
+      refresh(trail.footprints[values++].object, value);
+      keys = mix(keys, word_of(param), word_of(key));
     }
   }
+  trail.entry_count = entries, trail.value_count = values, trail.keys = keys;
+  trail.version = dict_version_of(python, state);
+  return true;
+}
 
-  TOOLPIN_HOST_INLINE void add_list(void* list) {
-    const intptr_t length = python_.list_size(list);
-    for (intptr_t i = 0; i < length; ++i) {
-      void* item = python_.list_item(list, i);
-      add(mix(kSeed, word_of(item), 0), item);
-    }
-    hash_ = mix(hash_, kSeed, length);
-  }
-
- private:
-  static constexpr int kAhead = 16;
-
-  // `label` must be a hash: a bare pointer could cancel against the tensor's address.
-  TOOLPIN_HOST_INLINE void add(uint64_t label, void* object) {
-    void* tensor = handle_of(python_, object);
-    void* impl = tensor ? pointer_at(tensor, 0) : nullptr;
-    pass({object, impl, impl ? storage_of(python_, impl) : nullptr});
-    const Reading reading = read_tensor(python_, tensor, false);
-    hash_ = mix(hash_ ^ label, reading.address, reading.layout);
-  }
-
-  TOOLPIN_HOST_INLINE void pass(Footprint here) {
-    const Footprint& ahead = trail_[(position_ + kAhead) & mask_];
-    prefetch(ahead.object, 16);
+// Takes into `hash` the address and layout of each object that is a tensor.
+template <bool kParameters>
+TOOLPIN_HOST_INLINE uint64_t add_tensors(const Interpreter& python, uint64_t hash, Footprint* at,
+                                         Footprint* end) {
+  for (; at < end; ++at) {
+    const Footprint& ahead = at[kAhead];
+    prefetch(ahead.object, 8), prefetch(ahead.object, python.handle_offset);
     prefetch_impl(ahead.impl);
     prefetch(ahead.storage, 16);
-    // A line that is only read need not be written back to memory.
-    Footprint& last = trail_[position_++ & mask_];
-    if (last.storage != here.storage) last = here;
+    void* tensor = handle_of(python, at->object);
+    if (tensor) {
+      void* impl = pointer_at(tensor, 0);
+      refresh(at->impl, impl), refresh(at->storage, storage_of(python, impl));
+      if (kParameters) prefetch_autograd(impl);
+    }
+    const Reading reading = read_tensor(python, tensor, false);
+    hash = mix(hash, reading.address, reading.layout);
   }
-
-  const Interpreter python_;
-  Footprint* const trail_;
-  const uint64_t mask_;
-  uint64_t position_ = 0;
-  uint64_t hash_ = kSeed;
-};
+  return hash;
+}
 
 constexpr int kBatch = 32;
 
@@ -132,17 +153,29 @@ TOOLPIN_HOST_INLINE bool for_batches(const Watch& watch, void* lists, Visit visi
 
 // In each of these, `lists` is a list of lists.
 
-// `state` is a dict of dicts.
+// Hashes the place, address and layout of every parameter and of every tensor in `state`, a dict of
+// dicts. With more objects than the watch has room for, no two results are equal.
 TOOLPIN_API uint64_t toolpin_fingerprint(const toolpin::Watch* watch, void* lists, void* state) {
   using namespace toolpin;
-  const Interpreter& python = *watch->python;
-  Fingerprint fingerprint(*watch);
-  fingerprint.add_table(state);
-  // Last, so that they are still in cache when their gradients are read.
+  const Interpreter python = *watch->python;
+  Trail& trail = *watch->trail;
+  if (!is_current(python, trail, state) && !walk(python, trail, state)) return ++trail.overflows;
+  uint64_t hash = trail.keys;
+  Footprint *const params = trail.footprints + trail.value_count, *end = params;
   for (intptr_t number = 0; number < python.list_size(lists); ++number) {
-    fingerprint.add_list(python.list_item(lists, number));
+    void* list = python.list_item(lists, number);
+    const intptr_t length = python.list_size(list);
+    if (length > trail.footprints + trail.footprint_room - end) return ++trail.overflows;
+    for (intptr_t i = 0; i < length; ++i) {
+      void* param = python.list_item(list, i);
+      refresh(end++->object, param);
+      hash = mix(hash, word_of(param), length - i);
+    }
+    hash = mix(hash, kSeed, length);
   }
-  return fingerprint.hash();
+  hash = add_tensors<false>(python, hash, trail.footprints, params);
+  // Last, so that they are still in cache when their gradients are read.
+  return add_tensors<true>(python, hash, params, end);
 }
 
 // Writes the addresses and layouts of the items, or of their gradients. It declines the gradient of
@@ -156,7 +189,7 @@ TOOLPIN_API toolpin::Verdict toolpin_read(const toolpin::Watch* watch, void* lis
     for (int i = 0; i < size; ++i) {
       if (gradients && !is_plain_tensor(python, items[i])) return false;
       items[i] = handle_of(python, items[i]);
-      if (gradients) prefetch(pointer_at(pointer_at(items[i], 0), kAutogradHint), 40);
+      if (gradients) prefetch_autograd(pointer_at(items[i], 0));
     }
     for (int i = 0; i < size; ++i) {
       if (gradients) items[i] = gradient_of(python, items[i]);

@@ -19,6 +19,7 @@ struct Interpreter {
   void* tensor_type;
   void* parameter_type;
   intptr_t type_offset;          // of the type, in any Python object
+  intptr_t dict_version_offset;  // of the number that a write renews, in a dict; 0 if it has none
   intptr_t handle_offset;        // of the at::Tensor, in a torch.Tensor
   intptr_t geometry_offset;      // of the Geometry, in a TensorImpl; 0 if no field may be read
   intptr_t storage_offset;       // of the pointer to the StorageImpl, in a TensorImpl
@@ -89,6 +90,11 @@ inline void* pointer_at(void* object, intptr_t offset) { return *field_at<void*>
 inline bool is_instance(const Interpreter& python, void* object, void* base) {
   void* type = pointer_at(object, python.type_offset);
   return type == base || python.is_subtype(type, base);
+}
+
+// No two dicts, and no two states of one dict, have the same version. 0 where Python has none.
+inline uint64_t dict_version_of(const Interpreter& python, void* dict) {
+  return python.dict_version_offset ? *field_at<uint64_t>(dict, python.dict_version_offset) : 0;
 }
 
 inline bool is_plain_tensor(const Interpreter& python, void* object) {
