@@ -19,7 +19,9 @@ from support.channel import Channel, Package, standard_packages
 from support.server import serve
 
 from toolpin import files
+from toolpin.install.verify import comparison, hashing
 from toolpin.toolchain.sources.conda import CUDA_EXTRAS, TOOL_EXTRAS
+from toolpin.workspace.model import Workspace
 
 pytestmark = pytest.mark.xdist_group("verify")
 
@@ -302,12 +304,24 @@ def test_what_cannot_be_verified(workspace):
     assert "pixi.lock` is missing" in workspace.refuses("verify", "--repair")
 
 
+def unpacked_by_verify(project):
+    """The members of stored wheels that a comparison reads."""
+    opening = mock.patch.object(
+        zipfile.ZipFile, "open", autospec=True, side_effect=zipfile.ZipFile.open
+    )
+    with mock.patch.dict(os.environ, project.variables), opening as opened:
+        workspace = Workspace.at(project.root)
+        comparison.Comparison(workspace, workspace.locked(None), project.prefix, hashing.Judge())
+    return {getattr(call.args[1], "filename", call.args[1]) for call in opened.call_args_list}
+
+
 @pytest.mark.e2e
 def test_pypi_packages(project, tmp_path):
     contents = {
         "plain.py": "def main():\n    print('first')\n",
         "plain-1.0.data/scripts/old-style": "#!python\nprint(1)\n",
         "plain-1.0.data/headers/plain.h": "",
+        "misrecorded.py": "A = 1\n",
         "plain-1.0.data/data/share/both.txt": "from the wheel",
         "plain-1.0.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n",
         "plain-1.0.dist-info/entry_points.txt": "[console_scripts]\nplain = plain:main\n",
@@ -315,7 +329,7 @@ def test_pypi_packages(project, tmp_path):
     (index := tmp_path / "index" / "plain").mkdir(parents=True)
     with zipfile.ZipFile(wheel := index / "plain-1.0-py3-none-any.whl", "w") as zipped:
         for path, text in distribution("plain", "1.0", contents).items():
-            zipped.writestr(path, text)
+            zipped.writestr(path, "A = 2\n" if path == "misrecorded.py" else text)
     link = f"{wheel.name}#sha256={hashlib.sha256(wheel.read_bytes()).hexdigest()}"
     (index / "index.html").write_text(f'<a href="{link}">{wheel.name}</a>')
     packages = [one for one in standard_packages() if one.name not in ("python", "setuptools")]
@@ -336,6 +350,7 @@ def test_pypi_packages(project, tmp_path):
         site = equip(project).prefix / SITE
         write(project.root, {"editable/editable.py": "A = 2\n"})
         assert project.report(code=0)["problems"] == []
+        assert {"plain.py", "misrecorded.py"} & unpacked_by_verify(project) == {"misrecorded.py"}
 
         for name, old, new in (("plain", "first", "worst"), ("built", "1", "2")):
             before = record_line(f"{name}.py", (module := site / f"{name}.py").read_text())

@@ -53,7 +53,9 @@ class Comparison:
         by_conda = {path: claim for one in self.packages for path, claim in one.claims.items()}
         claimed = {self.tree.place(path, by_conda): claim for path, claim in by_conda.items()}
         infos = [info for info in self.tree.distributions() if not self._is_condas(info, claimed)]
-        self.packages += wheels.installed(self.tree, self.locked, workspace, site, infos)
+        self.packages += wheels.installed(
+            self.tree, self.locked, workspace, site, infos, self.judge
+        )
         own = tuple(self.tree.own)
         for package in self.packages:
             package.claims = {
@@ -79,8 +81,8 @@ class Comparison:
         present = [path for path in self.owners if path in entries]
 
         def state(path: str) -> State | None:
-            whole = self.tree.prefix / path
-            states = [self.judge.state(whole, claim) for _, claim in self.owners[path]]
+            whole, status = f"{self.tree.prefix}/{path}", entries[path]
+            states = [self.judge.state(whole, claim, status) for _, claim in self.owners[path]]
             return max(states, key=lambda one: (one is None, one == "not executable"))
 
         total = console.size(sum(entries[path].st_size for path in present))

@@ -93,11 +93,11 @@ def _claims(
         if is_link:
             hashes = {entry.get("sha256_in_prefix")}
         if cache and original and not is_generated:
-            cached = cache / original["_path"]
+            cached = f"{cache}/{original['_path']}"
             if is_link:
-                hashes.add(hashing.of_link(cached) if cached.is_symlink() else None)
+                hashes.add(hashing.of_link(cached) if os.path.islink(cached) else None)
             elif original.get("prefix_placeholder"):
-                confirm = functools.partial(_is_relocated, cached, original, tree.prefix)
+                confirm = functools.partial(_is_relocated, Path(cached), original, tree.prefix)
             else:
                 hashes.add(original.get("sha256"))
         # Nobody noted the modes of what pixi alone installed.

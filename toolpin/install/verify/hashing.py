@@ -20,27 +20,33 @@ _OPENING = 2**16
 _BATCH = 2**25
 
 
-def of_link(path: Path) -> str:
+def of_link(path: str | Path) -> str:
     return hashlib.sha256(os.fsencode(os.readlink(path))).hexdigest()
 
 
 class Judge:
-    """It reads a file once, however many hard links lead to it."""
+    """It reads a file once, however many hard links lead to it.
+
+    Nothing is kept for the next run: a failing disk, or a write through a memory map, changes a
+    file and none of its times.
+    """
 
     def __init__(self) -> None:
         self._known: dict[tuple[int, ...], str] = {}
 
-    def state(self, path: Path, claim: Claim) -> State | None:
-        """What is wrong with `path`, if anything."""
+    def state(
+        self, path: str | Path, claim: Claim, status: os.stat_result | None = None
+    ) -> State | None:
+        """What is wrong with `path`, if anything. `status` is its `lstat`, if that is at hand."""
         try:
-            status = path.lstat()
+            status = status or os.lstat(path)
             if stat.S_ISLNK(status.st_mode) != claim.is_link:
                 return "relinked"
             if claim.is_link:
                 return None if claim.hashes <= {of_link(path)} else "relinked"
             if not stat.S_ISREG(status.st_mode) or not claim.hashes <= {self._hash(path, status)}:
                 return "edited"
-            if claim.confirm and not claim.confirm(path.read_bytes()):
+            if claim.confirm and not claim.confirm(Path(path).read_bytes()):
                 return "edited"
         except (FileNotFoundError, NotADirectoryError):
             return "missing"
@@ -48,7 +54,7 @@ class Judge:
             return "unreadable"
         return "not executable" if claim.is_executable and not status.st_mode & 0o100 else None
 
-    def _hash(self, path: Path, status: os.stat_result) -> str:
+    def _hash(self, path: str | Path, status: os.stat_result) -> str:
         identity = (status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns)
         if identity not in self._known:
             self._known[identity] = sha256_of(path)

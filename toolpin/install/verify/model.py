@@ -21,7 +21,7 @@ class Claim(NamedTuple):
     is_executable: bool = False
     confirm: Callable[[bytes], bool] | None = None
     """A second opinion on a file whose hash depends on the prefix."""
-    cached: Path | None = None
+    cached: str | None = None
     """The file in a cache that it was installed from."""
 
 

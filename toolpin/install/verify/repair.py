@@ -64,7 +64,7 @@ def clear_damage(workspace: Workspace, comparison: Comparison, *, offline: bool)
 def _restore_modes(comparison: Comparison) -> None:
     for path, state in comparison.faults.items():
         if state == "not executable":
-            copies = [claim.cached for _, claim in comparison.owners[path] if claim.cached]
+            copies = [Path(claim.cached) for _, claim in comparison.owners[path] if claim.cached]
             for one in (comparison.tree.prefix / path, *copies):
                 _make_executable(one)
 
@@ -77,7 +77,7 @@ def _make_executable(path: Path) -> None:
 def damaged_conda(comparison: Comparison) -> list[RepoDataRecord]:
     """The locked packages whose cached copy would install something else."""
     names: set[str] = set()
-    work: list[tuple[str, Path, Claim, int]] = []
+    work: list[tuple[str, str, Claim, int]] = []
     for name, record in comparison.locked.conda.items():
         if not (folder := package_cache.find(comparison.caches, record)):
             continue
@@ -90,7 +90,7 @@ def damaged_conda(comparison: Comparison) -> list[RepoDataRecord]:
             hashes = frozenset([] if is_link else filter(None, [entry.get("sha256")]))
             if not is_bytecode(path):
                 size = 0 if is_link else entry.get("size_in_bytes", 0)
-                work.append((name, folder / path, Claim(hashes, is_link), size))
+                work.append((name, f"{folder}/{path}", Claim(hashes, is_link), size))
     states = hashing.each(
         "Checking the package cache",
         lambda one: comparison.judge.state(one[1], one[2]),
@@ -109,7 +109,7 @@ def _is_in_doubt(installed: Path, claim: Claim, state: str) -> bool:
     """Whether the cache may be wrong although it agrees with itself."""
     if claim.is_link:  # The cache lists no targets, so only the archive can settle a dispute.
         return len(claim.hashes) > 1
-    cached = claim.cached
+    cached = Path(claim.cached) if claim.cached else None
     return (
         state == "edited" and cached is not None and cached.exists() and cached.samefile(installed)
     )

@@ -6,6 +6,7 @@ import hashlib
 import posixpath
 import re
 import zipfile
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from toolpin.build.packages import installed as installed_sources
 from toolpin.documents.lockfile.model import Locked
 from toolpin.install.tree import Tree
 from toolpin.install.verify import hashing
+from toolpin.install.verify.hashing import Judge
 from toolpin.install.verify.model import Claim, Package
 from toolpin.install.wheels import is_same_release, noted_origins, origin
 from toolpin.system.network import download
@@ -40,10 +42,16 @@ def record_hashes(data: bytes) -> dict[str, frozenset[str]]:
 
 
 def installed(
-    tree: Tree, locked: Locked, workspace: Workspace, site: str, infos: list[str]
+    tree: Tree, locked: Locked, workspace: Workspace, site: str, infos: list[str], judge: Judge
 ) -> list[Package]:
     stored = {file.name: file for file in pypi_files.of(workspace, locked)}
     origins = noted_origins(tree.prefix)
+
+    def is_installed(place: str, size: int, claim: Claim) -> bool:
+        status = tree.entries.get(place)
+        if not status or status.st_size != size:
+            return False
+        return not judge.state(f"{tree.prefix}/{place}", claim, status)
 
     def read(info: str) -> Package:
         name, version = name_and_version(info)
@@ -55,11 +63,11 @@ def installed(
         if name in origins and origins[name] != origin(locked.pypi[name]):
             package.objection = "it came from another file than the lock has"
         elif file and _is_locked_wheel(file):
-            package.claims = _by_wheel(file.path, package, site)
+            package.claims = _by_wheel(file.path, package, site, is_installed)
         elif name in locked.source_packages and (
             wheel := installed_sources.wheel(tree.prefix, name, workspace.caches)
         ):
-            package.claims = _by_wheel(wheel, package, site)
+            package.claims = _by_wheel(wheel, package, site, is_installed)
         else:
             _add_unpacked_record(tree, package, site, workspace.caches)
         return package
@@ -104,28 +112,35 @@ def _is_locked_wheel(file: PypiFile) -> bool:
     return path.suffix == ".whl" and path.is_file() and download.sha256_of(path) == file.sha256
 
 
-def _by_wheel(wheel: Path, package: Package, site: str) -> dict[str, Claim]:
-    """`RECORD` is believed only about what installing writes or rewrites."""
+def _by_wheel(
+    wheel: Path, package: Package, site: str, is_installed: Callable[[str, int, Claim], bool]
+) -> dict[str, Claim]:
+    """The installed `RECORD` is believed only about what installing writes or rewrites.
+
+    The wheel's own may be wrong too, so a file that differs from it is compared with the member.
+    """
     claims, scripts, headers = {}, set(), set()
     with zipfile.ZipFile(wheel) as archive:
+        own = f"{posixpath.basename(package.record)}/RECORD"
+        listed = record_hashes(archive.read(own)) if own in archive.namelist() else {}
         for member in (one for one in archive.infolist() if not one.is_dir()):
             data = re.fullmatch(r"[^/]+\.data/(\w+)/(.+)", member.filename)
             scheme, path = data.groups() if data else ("purelib", member.filename)
-            with archive.open(member) as file:
-                digest = hashlib.sha256(head := file.read(2**20))
-                while block := file.read(2**20):
-                    digest.update(block)
             if scheme == "headers":
                 headers.add(f"/{path}")
-            elif scheme == "scripts" and head.startswith(b"#!python"):
+            elif scheme == "scripts" and _head(archive, member).startswith(b"#!python"):
                 scripts.add(f"bin/{path}")
             else:
                 folder = {"scripts": "bin", "data": ""}.get(scheme, site)
                 is_program = scheme == "scripts" or bool(member.external_attr >> 16 & 0o100)
                 place = posixpath.normpath(posixpath.join(folder, path))
-                claims[place] = Claim(frozenset([digest.hexdigest()]), is_executable=is_program)
+                hashes = listed.get(member.filename)
+                if not hashes or not is_installed(place, member.file_size, Claim(hashes)):
+                    hashes = frozenset([_sha256_of(archive, member)])
+                claims[place] = Claim(hashes, is_executable=is_program)
                 if place == f"{package.record}/entry_points.txt":
-                    names = re.findall(r"^\s*([^=\s]+)\s*=", head.decode(errors="replace"), re.M)
+                    text = _head(archive, member).decode(errors="replace")
+                    names = re.findall(r"^\s*([^=\s]+)\s*=", text, re.M)
                     scripts |= {f"bin/{name}" for name in names}
     if package.name == "pip":  # An installer adds a name with Python's version.
         scripts.add(f"bin/pip{site.split('/')[1].removeprefix('python')}")
@@ -135,6 +150,19 @@ def _by_wheel(wheel: Path, package: Package, site: str) -> dict[str, Claim]:
         if is_header or path in scripts or re.fullmatch(re.escape(package.record) + notes, path):
             claims[path] = claim
     return claims
+
+
+def _head(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
+    with archive.open(member) as file:
+        return file.read(2**20)
+
+
+def _sha256_of(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> str:
+    digest = hashlib.sha256()
+    with archive.open(member) as file:
+        while block := file.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()
 
 
 def unpacked(caches: Caches, name: str) -> list[Path]:

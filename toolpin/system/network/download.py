@@ -68,15 +68,19 @@ def local_path(location: str, root: Path) -> Path | None:
     return Location(location).path(root)
 
 
-def sha256_of(path: Path) -> str:
+def sha256_of(path: str | Path) -> str:
     return _digest_of(path, "sha256")
 
 
-def _digest_of(path: Path, kind: str) -> str:
+def _digest_of(path: str | Path, kind: str) -> str:
     digest = hashlib.new(kind, usedforsecurity=False)
-    with path.open("rb") as file:
-        while block := file.read(2**20):
+    # A file object makes twice the system calls, and at each one threads take turns.
+    file = os.open(path, os.O_RDONLY)
+    try:
+        while block := os.read(file, 2**18):
             digest.update(block)
+    finally:
+        os.close(file)
     return digest.hexdigest()
 
 
