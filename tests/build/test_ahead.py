@@ -120,11 +120,14 @@ def test_the_first_load_at_another_path_compiles_nothing(cpu, toolpin, tmp_path)
 
 
 @pytest.mark.e2e
-def test_it_is_up_to_date_only_while_nothing_has_changed(cpu):
+def test_it_is_up_to_date_only_while_nothing_has_changed(cpu, monkeypatch, tmp_path):
     cpu.list(op=LOAD)
     assert "Built `op`" in cpu("build", "op")
     assert not [*cpu.home.iterdir()]
     assert "Up to date: `op`" in cpu("build", "op")
+    with monkeypatch.context() as another_job:
+        another_job.setitem(cpu.variables, "TMPDIR", tmp_path)
+        assert "Up to date: `op`" in cpu("build", "op")
     (cpu.root / "value.h").write_text("#define VALUE 43\n")
     assert "1 file compiled" in cpu("build", "op")
     (cpu.root / "loader.py").write_text(OWN_LOADER.replace("-fPIC", "-fPIC -O1"))

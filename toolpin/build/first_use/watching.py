@@ -21,6 +21,8 @@ from toolpin.workspace.environment import Environment
 _MACHINE = ("/proc/", "/sys/", "/dev/")
 _ASKS_THE_MACHINE = ("lscpu", "df", "dmesg", "file", "sestatus", "sysctl")
 """Frameworks run these to learn of the processor and the disk."""
+_TEMPORARY = ("TMPDIR", "TMP", "TEMP")
+"""A scheduler gives each job another such folder."""
 _NOTE = "inputs.json"
 
 
@@ -123,7 +125,8 @@ def is_unchanged(environment: Environment, op: Op, folder: Path) -> bool:
 
 def _setting(environment: Environment, op: Op) -> str:
     """All that is no file. A variable's value may be a secret."""
-    variables = sorted(one for one in environment.for_users.items() if one[0] not in SHELL_OWN)
+    ignored = (*SHELL_OWN, *_TEMPORARY)
+    variables = sorted(one for one in environment.for_users.items() if one[0] not in ignored)
     entry = replace(op.entry, own_keys=frozenset(), first_use={}, cuda_first_use={})
     lock = environment.workspace.require_lock().text
     return digests.private(ascii([__version__, op.key, entry, lock, variables]))
