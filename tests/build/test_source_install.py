@@ -81,6 +81,21 @@ def workspace(with_python, index, tmp_path):
     return project
 
 
+def test_installing_a_build_that_lists_site_packages_does_not_outdate_it(workspace):
+    look = "import site; at = site.getsitepackages()[0]; os.listdir(at); "
+    look += "os.path.exists(at + '/nosy.py')"
+    (folder := workspace.root / "nosy").mkdir()
+    for name, text in package("nosy", look).items():
+        (folder / name).write_text(text)
+    workspace("add", "./nosy")
+    for expected in (["nosy"], []):
+        workspace("install")
+        assert workspace.built() == expected
+    workspace("add", "--pypi", "helper")
+    workspace("install")
+    assert workspace.built() == ["nosy"]
+
+
 def test_a_failed_package_blocks_nothing_else(workspace):
     workspace("add", "--pypi", "fine", "forgetful", "plain")
     said = workspace.refuses("install")

@@ -101,6 +101,28 @@ class Current(OnDisk):
         version, locked = self._versions.get(name), self._locked.pypi.get(name)
         return version and f"{version} {(locked and locked.sha256) or ''}"[:40]
 
+    def _is_hidden(self, path: str) -> bool:
+        """Its own installed files are no input, or installing a build would outdate it.
+
+        `pkg_resources` lists `site-packages`, and torch 1.13's builder imports that.
+        """
+        return path in self._own and all(
+            os.path.join(folder, name) in self._own
+            for folder, _, inside in os.walk(path)
+            if os.path.basename(folder) != "__pycache__"
+            for name in inside
+        )
+
+    @cached_property
+    def _own(self) -> set[str]:
+        """The files of the package's installed build, and the folders that lead to them."""
+        present, found = distributions.find(self._environment.paths, self._package.name), set()
+        for path in present.paths if present else ():
+            while path not in ("", os.sep) and path not in found:
+                found.add(path)
+                path = os.path.dirname(path)
+        return {os.path.join(self.places.prefix, one) for one in found}
+
     @cached_property
     def _versions(self) -> Mapping[str, str]:
         every = distributions.every(self._environment.prefix)

@@ -45,8 +45,9 @@ class OnDisk:
             is_readable = os.path.isfile(path) and os.access(path, os.R_OK)
             return digest_of(Path(path))[:16] if is_readable else None
         if kind == names.PATH:
-            path = self.places.path(rest)
-            return ("folder" if os.path.isdir(path) else "file") if os.path.exists(path) else None
+            if not os.path.exists(path := self.places.path(rest)) or self._is_hidden(path):
+                return None
+            return "folder" if os.path.isdir(path) else "file"
         return self._git_state() if kind == names.GIT else None
 
     def _listing(self, listing: str, outputs: Collection[str]) -> str | None:
@@ -59,9 +60,13 @@ class OnDisk:
             for one in sorted(fnmatch.filter(os.listdir(folder), first))
             if not local_files.is_skipped(one) or first.startswith(".")
             if not slash or os.path.exists(f"{folder}/{one}/{inner}")
-            if f"{folder}/{one}" not in outputs
+            if f"{folder}/{one}" not in outputs and not self._is_hidden(f"{folder}/{one}")
         ]
         return digests.plain("\0".join(found)) if found else None
+
+    def _is_hidden(self, path: str) -> bool:
+        """Whether a path that exists counts as absent."""
+        return False
 
     def _git_state(self) -> str | None:
         """An editable package is edited all the time, so only its commit and its tags count."""
