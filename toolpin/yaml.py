@@ -1,5 +1,6 @@
 """Reading and writing YAML."""
 
+import functools
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,7 @@ def dump(data: object) -> str:
     return str(yaml.dump(data, Dumper=dumper, sort_keys=False, width=2**20, allow_unicode=True))
 
 
+@functools.lru_cache(maxsize=4)
 def require_within_limits(text: str, origin: Path, most: int = limits.FILE_VALUES) -> None:
     """Call this before a user's text is loaded. Wrong syntax is left for the loader to report."""
     written = aliased = 0

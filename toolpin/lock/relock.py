@@ -20,6 +20,7 @@ from toolpin.errors import ToolpinError
 from toolpin.lock import pixi_lock
 from toolpin.lock.choose.constraints import dated_bounds
 from toolpin.lock.published import chooser
+from toolpin.lock.published.current import own_requirements
 from toolpin.lock.published.target import locked_target
 from toolpin.lock.pypi import build_lock, indexes
 from toolpin.lock.pypi.pypi_lock import PypiLock
@@ -62,16 +63,24 @@ def lock_for(workspace: Workspace, manifest: Draft, update: Update | None) -> Lo
 
 
 def _can_stay(workspace: Workspace, manifest: Manifest, lock: Lock) -> bool:
-    """Workaround: pixi accepts a locked wheel of a package that `no-binary` has come to list."""
-    for locked in (one for one in lock.all() if one.environment in manifest.environments):
-        options = pypi_requirements.options(manifest, manifest.features(locked.environment))
-        listed = options.get("no-binary")
-        wheels = locked.pypi.keys() - {*locked.source_packages}
-        if isinstance(listed, list) and not wheels.isdisjoint(map(canonicalize_name, listed)):
-            return False
+    if _lacks_a_package(manifest, lock):
+        return False
     if any(_has_new_target(workspace, manifest, one) for one in lock.all()):
         return False
     return pixi_lock.has_packages_for(workspace, manifest, lock)
+
+
+def _lacks_a_package(manifest: Manifest, lock: Lock) -> bool:
+    """Whether a PyPI requirement is nowhere in the lock, so that pixi need not be asked."""
+    return any(
+        not wanted.requirement.marker
+        and wanted.name not in locked.pypi
+        and not any(canonicalize_name(one) == wanted.name for one in locked.conda)
+        and f"pkg:pypi/{wanted.name}" not in lock.text
+        for locked in lock.all()
+        if locked.environment in manifest.environments
+        for wanted in own_requirements(manifest, locked.environment, locked.platform)
+    )
 
 
 def _has_new_target(workspace: Workspace, manifest: Manifest, locked: Locked) -> bool:

@@ -8,6 +8,7 @@ import pytest
 from support import locks, sources
 from support.channel import Channel, basics, cuda, gcc, standard_packages, torch
 from support.index import publish
+from support.index import wheel as plain_wheel
 from support.published import library, name_indexes, sha256, wheel
 from support.wheels import from_pypi
 
@@ -100,6 +101,16 @@ def test_from_source_and_no_binary_ask_no_source(locked, sites):
     assert taken(locked).endswith(".tar.gz")
     assert taken(locked, "mamba-ssm").endswith(".tar.gz")
     assert sites.requests == []
+
+
+def test_no_binary_outdates_a_locked_wheel_unless_it_is_named_by_its_place(locked):
+    named = plain_wheel("named", "1.0")
+    (locked.root / named.name).write_bytes(named.data)
+    locked("add", "--pypi", "plain", f"./{named.name}")
+    locked.edit("[pypi-options]\n", '[pypi-options]\nno-binary = ["named"]\n')
+    locked("lock", "--check")
+    locked.edit('["named"]', '["named", "plain"]')
+    assert locked("lock", "--check", check=False).returncode == 1
 
 
 @pytest.mark.parametrize("rest", ["", "memory = 3"])

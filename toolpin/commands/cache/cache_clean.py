@@ -186,12 +186,12 @@ def _others(folder: Path, names: Iterable[str]) -> list[Path]:
 
 def _measure(path: Path) -> tuple[int, bool]:
     """The bytes under `path`, and whether a file there has a hard link from outside."""
-    inside = (Path(parent, name) for parent, _, names in os.walk(path) for name in names)
+    inside = (f"{parent}/{name}" for parent, _, names in os.walk(path) for name in names)
     sizes: dict[int, int] = {}
     links: dict[int, int] = {}
-    for file in inside if path.is_dir() else [path]:
+    for file in inside if path.is_dir() else [str(path)]:
         with suppress(OSError):
-            status = file.lstat()
+            status = os.lstat(file)
             sizes[status.st_ino] = status.st_size
             links[status.st_ino] = links.get(status.st_ino, status.st_nlink) - 1
     return sum(sizes.values()), any(links.values())

@@ -34,7 +34,7 @@ class Locked(PackageSet):
     def size(self) -> int:
         return sum(record.size or 0 for record in self.conda.values())
 
-    @property
+    @functools.cached_property
     def source_packages(self) -> list[str]:
         """The PyPI packages that installing will build."""
         return sorted(n for n, one in self.pypi.items() if not one.location.is_wheel)
@@ -114,8 +114,14 @@ class Lock:
 
 
 def _parsed(text: str, path: Path) -> rattler.LockFile:
+    return _parsed_once(build_requirements.without(text), path)
+
+
+@functools.lru_cache(maxsize=4)
+def _parsed_once(text: str, path: Path) -> rattler.LockFile:
+    """While a lock changes, most steps hand back a text that an earlier one has read."""
     with tempfile.NamedTemporaryFile("w", encoding="utf-8") as file:
-        file.write(build_requirements.without(text))
+        file.write(text)
         file.flush()
         try:
             return rattler.LockFile.from_path(Path(file.name))

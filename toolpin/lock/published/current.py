@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator
 
+from packaging.utils import canonicalize_name
+
 from toolpin.documents.lockfile import graph
 from toolpin.documents.lockfile.model import Lock, Locked
 from toolpin.documents.manifest import chosen_sources, known_packages, pypi_requirements
+from toolpin.documents.manifest.known_packages import Extension
 from toolpin.documents.manifest.model import Manifest
 from toolpin.documents.manifest.pypi_requirements import Wanted
 from toolpin.lock.published import fallback
@@ -26,17 +29,26 @@ def _outdated(manifest: Manifest, locked: Locked) -> Iterator[str]:
     yield from {*chosen_sources.sdists(manifest, locked.environment)} - _everywhere(
         manifest, locked
     )
-    for name in entries.keys() & locked.pypi.keys():
-        entry, is_wheel = entries[name], locked.pypi[name].location.is_wheel
+    no_binary = _no_binary(manifest, locked.environment)
+    for name in (entries.keys() | no_binary) & locked.pypi.keys():
+        entry, location = entries.get(name, Extension(name)), locked.pypi[name].location
         is_plain = name in own and not own[name].source
-        is_barred = (
-            not entry.may_be_prebuilt if name in places else is_plain and entry.insists_on_source
-        )
-        if is_wheel and is_barred:
+        if name in places:
+            is_barred = name in no_binary or not entry.may_be_prebuilt
+        else:  # A wheel that is named by its place stays, whatever `no-binary` lists.
+            is_found = is_plain or (name not in own and location.kind != "url")
+            is_barred = (is_found and name in no_binary) or (is_plain and entry.insists_on_source)
+        if location.is_wheel and is_barred:
             yield name
         elif is_plain and entry.has_own_source:
             wanted = fallback.repository(entry, own[name].requirement.specifier)
             yield from [name] if wanted and wanted != places.get(name) else ()
+
+
+def _no_binary(manifest: Manifest, environment: str) -> set[str]:
+    """Workaround: pixi accepts a locked wheel of a package that `no-binary` has come to list."""
+    listed = pypi_requirements.options(manifest, manifest.features(environment)).get("no-binary")
+    return {*map(canonicalize_name, listed)} if isinstance(listed, list) else set()
 
 
 def _everywhere(manifest: Manifest, locked: Locked) -> set[str]:

@@ -232,7 +232,7 @@ class Project:
         """The metadata with which uv has resolved `release`."""
         key = release.name, release.version
         found = next((one for one in answer.known if (one.name, one.version) == key), None)
-        return found or uv_cache.metadata(self.workspace.uv.cache, *key)
+        return found or uv_cache.metadata(self.workspace.uv.cache, release)
 
     def other_pythons(
         self, answer: Answer, among: Container[str] | None = None

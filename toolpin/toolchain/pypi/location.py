@@ -1,5 +1,6 @@
 """Where a locked PyPI package comes from."""
 
+import functools
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +21,7 @@ class Location:
         """That of a file which the manifest names by its URL."""
         return cls(_DIRECT + url)
 
-    @property
+    @functools.cached_property
     def kind(self) -> Literal["pypi", "url", "git", "path"]:
         """`pypi` is a file of an index, and `url` one that the manifest names."""
         if not re.match(r"[\w+]+://", self.text):
@@ -44,7 +45,7 @@ class Location:
             return Path(unquote(urlsplit(self.address).path))
         return root / self.text if self.kind == "path" else None
 
-    @property
+    @functools.cached_property
     def file_name(self) -> str:
         return Path(self.text if self.kind == "path" else unquote(urlsplit(self.address).path)).name
 

@@ -7,12 +7,14 @@ from pathlib import Path
 import msgpack
 
 from toolpin import files
-from toolpin.tools.uv.model import Metadata
+from toolpin.tools.uv.model import Metadata, Release
 
 
-def metadata(cache: Path, name: str, version: str) -> Metadata | None:
+def metadata(cache: Path, release: Release) -> Metadata | None:
     """What uv has read from a wheel of this release, or from its source archive."""
-    places = [f"wheels-v*/{index}/{name}/*.msgpack" for index in ("pypi", "*/*")]
+    name, version = release.name, release.version
+    origins = ("url/*", "path/*") if release.is_direct else ("pypi", "index/*")
+    places = [f"wheels-v*/{origin}/{name}/*.msgpack" for origin in origins]
     found = [path for place in places for path in cache.glob(place)]
     found = [path for path in found if path.name.startswith(version.partition("+")[0])]
     found += _in_source_cache(cache, name, version, "metadata.msgpack")
