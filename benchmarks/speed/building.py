@@ -4,10 +4,9 @@ import json
 import os
 import statistics
 import tempfile
-import time
 from pathlib import Path
 
-from benchmarks.speed.programs import TOOLPIN, output_of, table
+from benchmarks.speed.programs import TOOLPIN, output_of, table, timed
 from toolpin.workspace.environment import Environment
 
 LEAST_SPEED_UP = 8
@@ -26,9 +25,7 @@ print(json.dumps([time.perf_counter() - started, deepspeed.__version__]))
 
 def time_toolpin(*flags: str) -> float:
     """Time the whole `toolpin build` command, including its start-up."""
-    started = time.perf_counter()
-    output_of(TOOLPIN, "build", *flags, "fused_adam")
-    return time.perf_counter() - started
+    return timed([TOOLPIN, "build", *flags, "fused_adam"]).wall
 
 
 def report(environment: Environment, rounds: int) -> bool:

@@ -1,12 +1,11 @@
 """`toolpin run` after an edit to a small editable extension, beside its own `build_ext`."""
 
-import os
 import shutil
 import statistics
 import uuid
 from pathlib import Path
 
-from benchmarks.speed.programs import TOOLPIN, output_of, table
+from benchmarks.speed.programs import TOOLPIN, output_of, table, timed
 from toolpin.workspace.environment import Environment
 
 MOST_SHARE_SECONDS = 1.0
@@ -27,10 +26,7 @@ PyMODINIT_FUNC PyInit_tiny() { return PyModule_Create(&module); }
 def _after_edit(file: Path, *command: str | Path, env: dict[str, str] | None = None) -> float:
     """The CPU seconds of `command`, with all that it starts."""
     file.write_text(f"{_FILES[file.name]}// {uuid.uuid4()}\n")
-    before = os.times()
-    output_of(*command, env=env, cwd=file.parent)
-    after = os.times()
-    return sum(after[2:4]) - sum(before[2:4])
+    return timed(command, env, file.parent).cpu
 
 
 def report(environment: Environment, rounds: int) -> bool:

@@ -1,13 +1,15 @@
-"""`toolpin install` beside `pixi install` of the same lock, each with a cache of its own."""
+"""`toolpin install` beside `pixi install` of the same lock, each with a cache of its own.
+
+And what the first `toolpin exec` downloads.
+"""
 
 import os
 import shutil
 import statistics
 import tempfile
-import time
 from pathlib import Path
 
-from benchmarks.speed.programs import TOOLPIN, output_of, table
+from benchmarks.speed.programs import TOOLPIN, output_of, table, timed
 
 _CASES = ("Empty cache", "Full cache, no environment", "Nothing to do")
 
@@ -25,9 +27,7 @@ def seconds(program: str, pixi: str) -> list[float]:
             if case == _CASES[1]:
                 shutil.rmtree(folder / ".pixi")
             os.sync()
-            started = time.perf_counter()
-            output_of(program, "install", "--locked", env=variables, cwd=folder)
-            found.append(time.perf_counter() - started)
+            found.append(timed([program, "install", "--locked"], variables, folder).wall)
     return found
 
 
@@ -42,3 +42,18 @@ def report(pixi: str, rounds: int) -> bool:
     )
     print(table(("Install", "toolpin", "pixi", "Against pixi"), *rows))
     return bool(ours[0] <= theirs[0])
+
+
+def _received() -> int:
+    return sum(int(one.read_text()) for one in Path("/sys/class/net").glob("*/statistics/rx_bytes"))
+
+
+def report_exec(python: Path) -> bool:
+    """The download is all that the machine receives meanwhile, so keep it quiet."""
+    with tempfile.TemporaryDirectory() as folder:
+        caches = {"TOOLPIN_CACHE_DIR": f"{folder}/own", "PIXI_CACHE_DIR": f"{folder}/pixi"}
+        before = _received()
+        command = [TOOLPIN, "exec", "--python", str(python), "--gpu", "h100", "/bin/true"]
+        output_of(*command, env=os.environ | caches)
+        print(f"The first `exec` downloads {(_received() - before) / 1e6:.0f} MB\n")
+    return True

@@ -1,18 +1,12 @@
-"""Time and memory of reading users' files, at their usual size and at ten times that.
-
-python -m benchmarks.large_inputs
-"""
+"""Time and memory of reading users' files, at their usual size and at ten times that."""
 
 import hashlib
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from benchmarks.speed.programs import TOOLPIN, table
+from benchmarks.speed.programs import TOOLPIN, table, timed
 
 USUAL = 250
 """Packages. A CUDA workspace with a large project has about as many."""
@@ -51,15 +45,11 @@ def measure(path: Path) -> str:
     """A lock is compared with itself. A project's file is read and mapped, but not solved."""
     is_lock = path.suffix == ".lock"
     command = [TOOLPIN, "diff", str(path)] if is_lock else [sys.executable, "-c", READ_PROJECT]
-    started = time.perf_counter()
-    process = subprocess.Popen([*command, str(path)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{path.name} was not read")
-    return f"{time.perf_counter() - started:.2f} s, {usage.ru_maxrss / 1000:.0f} MB"
+    timing = timed([*command, path])
+    return f"{timing.wall:.2f} s, {timing.peak_megabytes:.0f} MB"
 
 
-def main() -> None:
+def report() -> bool:
     rows = [("File", f"{USUAL} packages", f"{10 * USUAL:,} packages")]
     with tempfile.TemporaryDirectory() as folder:
         for name, text in FILES.items():
@@ -69,7 +59,4 @@ def main() -> None:
                 cells.append(measure(path))
             rows.append((f"`{name}`", cells[0], cells[1]))
     print(table(*rows))
-
-
-if __name__ == "__main__":
-    main()
+    return True
