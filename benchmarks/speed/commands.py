@@ -126,8 +126,10 @@ def report(projects: Sequence[Path], named: Sequence[str], rounds: int, *, quick
     head = ("Command", "CPU s", "Wall s", "Baseline", "CPU s", "Wall s", "CPU ratio", "Wall ratio")
     met = []
     for number, (kind, project) in enumerate(subjects):
+        if not (own := [one for one in cases if kind in one.on]):
+            continue
         subject = Subject(kind, Path(f"{kind}-{number}").absolute(), project)
-        found = [(one, *_measure(subject, one, rounds, quick)) for one in cases if kind in one.on]
+        found = [(one, *_measure(subject, one, rounds, quick)) for one in own]
         print(f"{subject.title}\n\n{table(head, *(_row(*one) for one in found))}", flush=True)
         met += [_is_on_target(*one) for one in found]
         shutil.rmtree(subject.folder)
