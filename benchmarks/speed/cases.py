@@ -83,7 +83,11 @@ CASES = (
     Case("doctor --quick", "{python} -c 'import torch'", fills_cache=True),
     Case("exec --python {python} true", on=("small",), fills_cache=True, is_instant=True),
     Case(
-        "wheel --python {python} cowsay", "pip download cowsay -d {out}", ("small",), is_slow=True
+        "wheel --python {python} cowsay",
+        "pip download cowsay -d {out}",
+        ("small",),
+        fills_cache=True,
+        is_slow=True,
     ),
     Case("build cpu_adam", on=("small",), fills_cache=True),
     Case("bench --quick cpu_adam", on=("small",), is_slow=True),

@@ -1,18 +1,22 @@
 """Run the measured programs, and format tables."""
 
-import os
 import shlex
 import subprocess
 import sys
 import sysconfig
-import tempfile
-import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 TOOLPIN = str(Path(sysconfig.get_path("scripts"), "toolpin"))
 """The installed command, whose launcher is part of what a user waits for."""
+# A process of its own, since a child's peak memory starts at that of its parent.
+_CLOCK = """import os, sys, time
+started, to_stderr = time.perf_counter(), [(os.POSIX_SPAWN_DUP2, 2, 1)]
+child = os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=to_stderr)
+_, status, used = os.wait4(child, 0)
+print(time.perf_counter() - started, used.ru_utime + used.ru_stime, used.ru_maxrss / 1000)
+sys.exit(status != 0)"""
 
 
 def output_of(
@@ -43,18 +47,18 @@ def timed(
     saying: str | None = None,
 ) -> Timing:
     """The program must exit with 0, or else, if `saying` is given, print that."""
-    with tempfile.TemporaryFile("w+", errors="replace") as output:
-        started = time.perf_counter()
-        process = subprocess.Popen(
-            command, env=env, cwd=cwd, stdin=subprocess.DEVNULL, stdout=output, stderr=output
-        )
-        _, process.returncode, usage = os.wait4(process.pid, 0)
-        wall = time.perf_counter() - started
-        output.seek(0)
-        said = output.read()
-    if saying not in said if saying else process.returncode:
-        raise Failed(f"`{shlex.join(map(str, command))}` failed:\n{said}")
-    return Timing(wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000)
+    done = subprocess.run(
+        [sys.executable, "-IS", "-c", _CLOCK, *command],
+        env=env,
+        cwd=cwd,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    if saying not in done.stderr if saying else done.returncode:
+        raise Failed(f"`{shlex.join(map(str, command))}` failed:\n{done.stderr}")
+    return Timing(*map(float, done.stdout.split()))
 
 
 def table(*rows: tuple[str, ...]) -> str:
