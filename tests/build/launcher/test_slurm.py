@@ -29,7 +29,7 @@ PyMODINIT_FUNC PyInit_many(void) { return PyModule_Create(&module); }
 """
 # ccache puts it before the compiler. It notes where it runs, and then does what a test asks.
 WITNESS = """#!/bin/sh
-for word; do case $word in *.c | *.cu) name=${{word##*/}};; esac; done
+for word; do case $word in *.c | *.cpp | *.cu) name=${{word##*/}};; esac; done
 echo "$name ${{SLURMD_NODENAME:-here}} ${{SLURM_JOB_ID:-0}}" >> {log}
 . {first}
 exec "$@"
@@ -257,3 +257,14 @@ def test_a_long_build_mentions_the_flag(site, root, outer_environment):
         assert "this machine has no Slurm" in site(*site.build, code=1, **without)
     manifest.write_text(before)
     assert "set it to `slurm` or `local`" in site("run", "true", code=2, TOOLPIN_BUILD_ON="pbs")
+
+
+def test_recipes_and_first_use_builds_go_to_the_nodes_too(site, root):
+    loader = "import os; assert not os.system('$CXX -fPIC -c op.cpp -o $HOME/op.o')"
+    sources.write(root, {"op.cpp": "int op;\n"})
+    with (root / "pixi.toml").open("a") as manifest:
+        manifest.write(f'\n[tool.toolpin.first-use]\nop = "{loader}"\n')
+    site("new", "tiny")
+    said = site("build", "tiny", "op", "--on", "slurm")
+    assert {"op.cpp", "cpu.cpp"} <= {name for name, node, _ in site.compiles() if node != "here"}
+    assert ("compiling in Slurm job" in said, site.jobs()) == (True, 0)
