@@ -18,6 +18,8 @@ from pathlib import Path
 import pytest
 from support import sources
 
+from toolpin import folders
+from toolpin.build import compile_times
 from toolpin.system import elf
 
 pytestmark = [pytest.mark.e2e, pytest.mark.xdist_group("source-builds")]
@@ -73,8 +75,8 @@ class Workspace:
     def said(self, *arguments, **options):
         return " ".join(self(*arguments, **options).stderr.split())
 
-    def add(self, *folders):
-        self("add", "--pypi", *folders)
+    def add(self, *places):
+        self("add", "--pypi", *places)
 
     def library(self, name):
         return next(self.prefix.glob(f"lib/python3*/site-packages/{name}.*so"))
@@ -317,9 +319,11 @@ def compiler_at(running, fifo):
 @pytest.fixture
 def gate(workspace, tmp_path):
     """A package whose last file waits for a header, until that pipe is replaced by a file."""
-    folder = package(workspace.root / "gated", kernels=["one", "zlast"])
+    folder = package(workspace.root / "gated", kernels=["first", "last"])
     os.mkfifo(fifo := tmp_path / "gate.h")
-    (folder / "zlast.cu").write_text(f'#include "{fifo}"\n{KERNEL.format(name="last")}')
+    (folder / "last.cu").write_text(f'#include "{fifo}"\n{KERNEL.format(name="last")}')
+    times = {"module.cpp": 3, "first.cu": 2, "last.cu": 1}
+    sources.write(folders.cache() / compile_times.FOLDER, {"gated.json": json.dumps(times)})
     workspace.add(folder)
     return fifo
 

@@ -139,8 +139,9 @@ class Compile:
         sys.stderr.buffer.write(search.MARK.sub(b"", said))
         seconds = time.monotonic() - start
         with suppress(FileNotFoundError), open(f"{self._own}.outcome", "rb") as file:
-            seconds, more = json.load(file)
-            changes += more
+            for line in file:
+                seconds, more = json.loads(line)
+                changes += more
         return code, self._is_cached, seconds
 
     @property

@@ -57,8 +57,8 @@ def main(*given: str) -> int:
     code, said, started = (_on_slurm if slurm.is_chosen() else _until_it_fits)(
         job, command, changes
     )
-    with open(job.outcome, "w") as file:
-        json.dump([(time.time_ns() - started) / 1e9, changes], file)
+    with open(job.outcome, "a") as file:  # ccache calls again if a header has changed meanwhile.
+        print(json.dumps([(time.time_ns() - started) / 1e9, changes]), file=file)
     if not code and flags.makes_one_object(command) and "nvcc" in map(os.path.basename, command):
         _forget_process_id(flags.object_of(command))
     if job.listing and not code:
