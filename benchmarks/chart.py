@@ -18,10 +18,10 @@ LEFT, LONGEST, BAR, GROUP, TOP = 180, 400, 14, 62, 66
 
 
 def milliseconds(case: str) -> list[float]:
-    """Read the times of `case` with gradients kept, in the order of `SERIES`."""
+    """Read the times of `case` with new gradients, in the order of `SERIES`."""
     table = PAGE.read_text().partition("### FusedAdam")[2]
     row = next(line for line in table.splitlines() if line.startswith(f"| {case} |"))
-    return [float(kept) for kept in re.findall(r"\| ([\d.]+) /", row)]
+    return [float(new) for new in re.findall(r"/ ([\d.]+) \|", row)]
 
 
 def chart() -> str:
