@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import uuid
 from pathlib import Path
 
 import pytest
@@ -118,7 +119,7 @@ def site(cluster, root, cuda_workspace, outer_environment, tmp_path):
             return [line.split() for line in log.read_text().splitlines()]
 
     # A new text each time, so no earlier test's wheel serves.
-    sources.write(root / "many", {f"f{n}.c": f"int f{n}; // {tmp_path}\n" for n in range(4)})
+    sources.write(root / "many", {f"f{n}.c": f"int f{n}; // {uuid.uuid4()}\n" for n in range(4)})
     yield (site := Site())
     for one in started:
         one.kill()
@@ -265,6 +266,6 @@ def test_recipes_and_first_use_builds_go_to_the_nodes_too(site, root):
     with (root / "pixi.toml").open("a") as manifest:
         manifest.write(f'\n[tool.toolpin.first-use]\nop = "{loader}"\n')
     site("new", "tiny")
-    said = site("build", "tiny", "op", "--on", "slurm")
+    said = site("build", "tiny", "op", "--rebuild", "--on", "slurm")
     assert {"op.cpp", "cpu.cpp"} <= {name for name, node, _ in site.compiles() if node != "here"}
     assert ("compiling in Slurm job" in said, site.jobs()) == (True, 0)
