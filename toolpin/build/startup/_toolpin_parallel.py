@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 VARIABLE = "TOOLPIN_BUILD_TIMES"
 """It names a file with the seconds that each file's name took in an earlier build, or is `-`."""
-SHARED_VARIABLE = "TOOLPIN_SHARED_SOURCES"
+_SHARED_VARIABLE = "TOOLPIN_SHARED_SOURCES"
 """For the launcher: the files that several extensions compile."""
 _SOURCES = (".c", ".cc", ".cpp", ".cxx", ".cu")
 _KNOWN = ("distutils.", "setuptools.", "Cython.")
@@ -142,7 +142,7 @@ def _compile_all(calls: list[_Call], times: str) -> None:
     seconds, given = _estimate(times), os.environ.get("MAX_JOBS", "")
     jobs = max(1, int(given)) if given.isdecimal() else 1
     sources = [os.path.abspath(one) for call in calls for one in call.sources]
-    os.environ[SHARED_VARIABLE] = os.pathsep.join({s for s in sources if sources.count(s) > 1})
+    os.environ[_SHARED_VARIABLE] = os.pathsep.join({s for s in sources if sources.count(s) > 1})
     for number, call in enumerate(calls[1:], 2):  # Two extensions may have the same objects' paths.
         call.folder = f"{os.path.normpath(call.folder)}-{number}"
     waiting = [(call, part) for call in calls for part in call.parts(seconds)]

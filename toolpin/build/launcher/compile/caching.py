@@ -14,7 +14,6 @@ from toolpin.build.launcher.compile import running
 from toolpin.build.launcher.compile.neutral_paths import NeutralPaths
 from toolpin.build.launcher.exit_code import exit_code
 from toolpin.build.launcher.settings import Settings
-from toolpin.build.startup._toolpin_parallel import SHARED_VARIABLE
 from toolpin.system import resources
 
 _CCACHE_PLACES = ("CCACHE_DIR", "CCACHE_CONFIGPATH")
@@ -81,7 +80,7 @@ class Compile:
             own = own and own | {"CCACHE_DIR": settings.ccache_variables["CCACHE_DIR"]}
         own = own or {"CCACHE_CONFIGPATH": self._users_settings(ccache)}
         self._variables |= settings.ccache_variables | own
-        shared = self._variables.get(SHARED_VARIABLE, "").split(os.pathsep)
+        shared = self._variables.get("TOOLPIN_SHARED_SOURCES", "").split(os.pathsep)
         if not self._is_nvcc and os.path.abspath(flags.sources(self._arguments)[0]) in shared:
             # Preprocessing first shows if the other extension's macros change nothing.
             del self._variables["CCACHE_DEPEND"]
