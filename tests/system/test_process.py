@@ -9,7 +9,9 @@ import sys
 import pytest
 
 # Only the shell's child holds the pipe, as a compiler that a build script has started.
-FOLLOW = """from toolpin.system import process
+FOLLOW = """import signal
+from toolpin.system import process
+signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests may run under `nohup`.
 script = "(exec 3> held; echo started; exec sleep 300) & wait"
 process.follow(["sh", "-c", script], lambda said: print(said.decode(), end="", flush=True), None)
 """

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Container
+from dataclasses import replace
 from pathlib import Path
 
 from toolpin.documents.lockfile.document import Document
@@ -25,12 +26,14 @@ def entries(
         if name in from_conda:
             continue
         file = _file(project, release, python)
+        if release.is_direct and name in wanted and not wanted[name].index:
+            # As the manifest spells it, also if that is a place in a mirror.
+            file = replace(file, location=wanted[name].source["url"])
         entry = _entry(_described(project, answer, release, file), _as_locked(project, file))
         if name in wanted and wanted[name].index:
             entry["index"] = wanted[name].index
         elif release.is_direct:
-            url = wanted[name].source["url"] if name in wanted else file.location
-            entry["pypi"] = Location.direct(url).text
+            entry["pypi"] = Location.direct(file.location).text
         found.append(entry)
     return found
 
