@@ -27,6 +27,7 @@ ELSEWHERE = {
     r"^toolpin add --pypi|--with |--torch-from pypi": "tests/install/test_pypi.py, tests/lock/pypi",
     r"flash-attn": "tests/e2e/test_source_builds.py, tests/commands/attach, with smaller packages",
     r"toolpin (wheel|exec) ": "tests/commands/attach and tests/commands/wheel, with one torch",
+    r" bias-act": "tests/build/test_ahead.py, with an entry of its own",
     r"^toolpin jupyter": "tests/workspace/activation/test_interpreter_script.py",
     r"conda-lock install|micromamba create": "tests/exchange/test_export.py",
     r"benchmarks[/.]": "nowhere: these take an hour",

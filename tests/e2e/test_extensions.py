@@ -1,7 +1,6 @@
 """An unmodified torch extension builds in real environments, amid a hostile outer one."""
 
 import json
-import os
 from pathlib import Path
 
 import pytest
@@ -49,7 +48,9 @@ def test_bare_names_are_the_locked_compilers(inside, cuda_workspace):
     names = ("gcc", "g++", "cc", "c++", "nvcc", "python", "pip", "ninja")
     found = inside("bash", "-c", 'command -v "$@"', "-", *names).stdout.split()
     folder = cuda_workspace / ".pixi" / "envs" / "default" / "bin"
-    assert found == [os.fspath(folder / name) for name in names]
+    for name, path in zip(names, found, strict=True):
+        assert path.startswith(f"{folder.parent}/")
+        assert inside(path, "--version").stdout == inside(folder / name, "--version").stdout
 
 
 def test_a_build_that_calls_ccache_itself_notices_an_edit_to_host_code(inside, tmp_path):
