@@ -68,9 +68,11 @@ def beside_pip(name: str, version: str, prefix: Path) -> str:
         keeper.write_text(_KEEPS_OBJECTS)
         keeper.chmod(0o755)
         caches = {"CCACHE_DIR": f"{folder}/ccache", "CCACHE_PREFIX": str(keeper)}
+        # No stored wheel has this value. `--rebuild` would also compile equal files twice.
+        caches["SOURCE_DATE_EPOCH"] = str(int(time.time()))
         (folders.cache() / compile_times.FOLDER / f"{name}.json").unlink(missing_ok=True)
         with mock.patch.dict(os.environ, caches):
-            said, wall = timed("build", name, "--rebuild")
+            said, wall = timed("install")
         plain = ("-u", "TOOLPIN_LAUNCHER_PYTHON", "-u", "MAX_JOBS", f"TMPDIR={theirs}", *switches)
         pip = ("pip", "install", *flags, "--no-clean", f"--target={folder}/site")
         pips, pips_wall = timed("run", "env", *plain, *pip, f"{name}=={version}")
