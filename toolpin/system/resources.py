@@ -45,6 +45,11 @@ def jobs(memory_bytes: int, cores: int, each: int = BYTES_PER_JOB) -> int:
     return max(1, min(cores, memory_bytes // each))
 
 
+def given_jobs(text: str) -> int:
+    """The number in a `MAX_JOBS`, or 0 if it has none."""
+    return int(text) if text.isdecimal() else 0
+
+
 def room() -> int:
     """How many usual compiles this machine runs at once."""
     return jobs(memory(), cores())

@@ -18,7 +18,7 @@ from toolpin.build.packages import failure, progress, proof
 from toolpin.build.recipes.recipe import quoted
 from toolpin.build.startup._toolpin_gpu import USE
 from toolpin.errors import BuildFailed, ToolpinError
-from toolpin.system import process
+from toolpin.system import process, resources
 from toolpin.system.loading import device_code
 from toolpin.system.mutex import Mutex
 from toolpin.toolchain.arch import arch_list
@@ -97,7 +97,7 @@ class _Build:
         files.write(self._log, "")
         with console.progress(f"Building `{op.name}`") as show, on_slurm.build(0) as more:
             jobs = self._environment.variables.get("MAX_JOBS", "")
-            at_once = max(1, int(jobs)) if jobs.isdecimal() else 1
+            at_once = resources.given_jobs(jobs) or 1
             meter = progress.Progress(show, str(self._work), self._log, 0, at_once)
             stops = [
                 self._once(at, one, meter, more) for at, one in enumerate(self._for_each_gpu())

@@ -32,7 +32,6 @@ def for_call(
     habits = next(known, {})
     is_torchs = bool(settings.attached) or flags.uses_torch(arguments) or _plan_uses_torch(here)
     archs = settings.archs if is_nvcc and is_torchs and not habits.get("keep_archs") else ""
-    given = os.environ.get("MAX_JOBS", "")
     standing = standing if settings.attached else _with_checkout(standing, source)
     neutral = _movable(settings, standing, here, root)
     caching = {**settings.ccache_variables, "CCACHE_DIR": _ccache_folder(settings.scratch)}
@@ -48,7 +47,7 @@ def for_call(
         archs=archs if settings.attached or not archs else _wanted(archs, standing, arguments),
         cxx_flags=habits.get("cxx", []),
         nvcc_flags=habits.get("nvcc", []),
-        jobs=int(given) if given.isdecimal() and int(given) else resources.room(),
+        jobs=resources.given_jobs(os.environ.get("MAX_JOBS", "")) or resources.room(),
         # Other files need little memory, so the user's own `make -j` holds for them.
         slots=str(folders.private()) if is_nvcc or is_torchs else "",
         ccache_variables=caching,

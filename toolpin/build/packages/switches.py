@@ -25,7 +25,7 @@ class Parallelism:
         given = variables.get("MAX_JOBS", "")
         is_users = "MAX_JOBS" in clean_env.scrub(os.environ)
         is_users |= given != str(slurm.default_jobs())
-        jobs = int(given) if is_users and given.isdecimal() and int(given) else room
+        jobs = (resources.given_jobs(given) or room) if is_users else room
         return cls(jobs, 1 if is_remote else max(1, min(len(toolchain.archs), room // jobs)))
 
     @property

@@ -76,7 +76,7 @@ class BuildFolder:
     @property
     def _jobs(self) -> int:
         given = self.tools.variables.get("MAX_JOBS", "").strip()
-        return int(given) if given.isdecimal() and int(given) else resources.cores()
+        return resources.given_jobs(given) or resources.cores()
 
     def _stand_ins(self, plans: Sequence[Plan], scratch: str) -> dict[str, str]:
         """The launcher for each compiler. An attached environment's are the launcher already."""

@@ -19,7 +19,7 @@ from toolpin.build.launcher import search
 from toolpin.build.launcher.cluster import clients
 from toolpin.build.launcher.cluster.work import SlurmFailed, Work
 from toolpin.build.launcher.compile.slots import Slots
-from toolpin.system import slurm
+from toolpin.system import resources, slurm
 
 # As lines of the script, these options give way to the user's `SBATCH_` variables.
 _SCRIPT = """#!/bin/sh
@@ -127,8 +127,7 @@ class Allocations:
 
     def _wanted(self) -> int:
         planned = len(re.findall(rb"(?m)^build .*\.o: ", search.content("build.ninja")))
-        given = os.environ.get("MAX_JOBS", "")
-        jobs = int(given) if given.isdecimal() and int(given) else slurm.jobs()
+        jobs = resources.given_jobs(os.environ.get("MAX_JOBS", "")) or slurm.jobs()
         return min(jobs, max(self._work.files, planned) or _FILES_IF_UNKNOWN)
 
     def _callers(self, last: Allocation | None) -> tuple[Allocation, State] | None:
